@@ -1,0 +1,3 @@
+from asq_datasets.cli.main import main
+
+main()

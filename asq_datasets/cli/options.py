@@ -1,0 +1,90 @@
+"""Options that several commands share, and what they mean."""
+
+import argparse
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from asq_datasets.traces.traces import Traces
+
+Args = argparse.Namespace
+FORMATS = ("table", "json", "csv", "markdown", "latex")
+
+
+def command(commands: Any, name: str, run: Callable[[Args], str | None], summary: str) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_source(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--source", metavar="S", help="a Hub repository, or a local copy of one, to look configs up in")
+    parser.add_argument("--revision", help="a commit, branch or tag of that repository (default: the one first seen)")
+
+
+def add_subset(parser: argparse.ArgumentParser, *, many: bool = False, split: bool = True) -> None:
+    """`args.subset` (with `many`, a list) and what `load_subset` needs."""
+    parser.add_argument(
+        "subset", nargs="+" if many else None, metavar="SUBSET", help="a config name, a subset's folder or a log file"
+    )
+    parser.add_argument("--collection", metavar="C", help="an ir_datasets id or a BEIR folder")
+    add_source(parser)
+    if split:
+        parser.add_argument("--split", default="all", metavar="S", help="train, validation, test or all (default)")
+
+
+def load_subset(args: Args, subset: str | None = None) -> "Traces":
+    from asq_datasets.sources.loading import load
+
+    split = getattr(args, "split", "all")
+    return load(
+        subset or args.subset, collection=args.collection, source=args.source, revision=args.revision, split=split
+    )
+
+
+def add_pipelines(parser: argparse.ArgumentParser) -> None:
+    """`args.pipeline` (a list, or None) and `args.k`."""
+    parser.add_argument(
+        "--pipeline",
+        nargs="+",
+        action="extend",
+        metavar="P",
+        help="a built-in such as pisa, tantivy or 'pisa(k1=1.2)'; file.py:object; or several joined by '>>'",
+    )
+    parser.add_argument("-k", type=int, help="documents kept per search (default: the logged depth, else 3)")
+
+
+def chosen_pipelines(args: Args) -> list[str]:
+    """With none named, the default BM25; `logged` names no pipeline."""
+    from asq_datasets.pipelines.catalogue import default_pipeline
+
+    return [name for name in args.pipeline or [default_pipeline()] if name != "logged"]
+
+
+def add_sampling(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--limit", type=int, metavar="N", help="use a reproducible sample of N whole traces")
+    parser.add_argument("--seed", type=int, default=0, help="the seed of that sample (default: 0)")
+
+
+def add_scheduler(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="spread retrieval over this Dask cluster")
+
+
+def add_format(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=FORMATS, default="table", help="how to print tables (default: table)")
+
+
+def output(args: Args, tables: "pd.DataFrame | Mapping[str, pd.DataFrame]", notes: Sequence[str] = ()) -> str:
+    """The text for stdout. Notes follow the tables in the default format, and go to stderr in the others."""
+    from asq_datasets.reports.tables import render, render_all, terminal_text
+
+    if args.format != "table":
+        sys.stderr.writelines(f"{terminal_text(note)}\n" for note in notes)
+        notes = ()
+    if isinstance(tables, Mapping) and len(tables) > 1:
+        return render_all(tables, notes, args.format)
+    (table,) = tables.values() if isinstance(tables, Mapping) else [tables]
+    return "\n".join([render(table, args.format), *([""] if notes else []), *map(terminal_text, notes)])

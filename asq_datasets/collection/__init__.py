@@ -1,0 +1,1 @@
+"""Questions, qrels and documents."""

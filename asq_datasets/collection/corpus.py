@@ -1,0 +1,103 @@
+"""A collection's documents as one memory-mapped Arrow file, numbered from 0 in their original order."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from tqdm import tqdm
+
+from asq_datasets.errors import AsqError
+from asq_datasets.files.cache import cached
+
+_SCHEMA = pa.schema({"docno": pa.large_string(), "title": pa.large_string(), "text": pa.large_string()})
+
+
+@dataclass(frozen=True)
+class Corpus:
+    folder: Path
+    name: str
+
+    @classmethod
+    def open(cls, stamp: object, name: str, documents: Callable[[], Iterator[pl.DataFrame]]) -> "Corpus":
+        return cls(cached("corpora", stamp, lambda folder: _convert(documents(), name, folder)), name)
+
+    @property
+    def key(self) -> str:
+        """Changes whenever the documents do."""
+        return self.folder.name
+
+    @property
+    def bytes(self) -> int:
+        return (self.folder / "documents.arrow").stat().st_size
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"folder": self.folder, "name": self.name}
+
+    def batches(self, purpose: str) -> Iterator[pl.DataFrame]:
+        """Yield `row`, `docno`, `title` and `text` under a progress bar."""
+        with tqdm(total=len(self), desc=purpose, unit="doc", delay=1) as bar:
+            for start, batch in zip(self._starts, self._batches, strict=False):
+                yield pl.DataFrame(batch).with_row_index("row", int(start))
+                bar.update(len(batch))
+
+    def docnos_at(self, rows: np.ndarray) -> pl.Series:
+        return self._docnos.gather(rows)
+
+    def rows_of(self, docnos: pl.Series) -> pl.Series:
+        """Each id's row, or null where the corpus lacks it."""
+        nearest = self._ids[self._ids["docno"].search_sorted(docnos).clip(upper_bound=len(self) - 1)]
+        return nearest.select(pl.when(pl.col("docno") == docnos).then("row")).to_series()
+
+    def get(self, docnos: Iterable[str] | pl.Series) -> pl.DataFrame:
+        """`docno`, `title` and `text`, once for each of these ids that the corpus has."""
+        wanted = docnos if isinstance(docnos, pl.Series) else pl.Series(list(docnos), dtype=pl.String)
+        rows = self.rows_of(wanted.unique()).drop_nulls().sort().to_numpy()
+        groups = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
+        found = [self._batches[i].take(group - self._starts[i]) for i, group in enumerate(groups) if len(group)]
+        return pl.DataFrame(pa.Table.from_batches(found, _SCHEMA))
+
+    @cached_property
+    def _batches(self) -> list[pa.RecordBatch]:
+        with pa.memory_map(str(self.folder / "documents.arrow")) as file:
+            return list(pa.ipc.open_stream(file))
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return np.cumsum([0, *map(len, self._batches)])
+
+    @cached_property
+    def _docnos(self) -> pl.Series:
+        return pl.Series("docno", pa.chunked_array(batch["docno"] for batch in self._batches)).rechunk()
+
+    @cached_property
+    def _ids(self) -> pl.DataFrame:
+        order = np.load(self.folder / "order.npy")
+        return pl.DataFrame({"docno": self.docnos_at(order), "row": order})
+
+
+def _convert(documents: Iterator[pl.DataFrame], name: str, folder: Path) -> None:
+    ids = [pl.Series("docno", dtype=pl.String)]
+    with (
+        pa.ipc.new_stream(str(folder / "documents.arrow"), _SCHEMA) as writer,
+        tqdm(desc="Reading documents", unit="doc", delay=1) as bar,
+    ):
+        for batch in documents:
+            writer.write_table(batch.select(_SCHEMA.names).fill_null("").rechunk().to_arrow().cast(_SCHEMA))
+            ids.append(pl.Series("docno", batch["docno"].to_arrow().cast(pa.large_string())))
+            bar.update(len(batch))
+    docnos = pl.concat(ids, rechunk=True)
+    if docnos.is_empty():
+        raise AsqError(f"The collection {name} has no documents.")
+    order = docnos.arg_sort()
+    ordered = docnos.gather(order)
+    if len(repeated := ordered.filter(ordered == ordered.shift())):
+        raise AsqError(f"The collection {name} has more than one document with the id {repeated[0]!r}. Keep one.")
+    np.save(folder / "order.npy", order.to_numpy())

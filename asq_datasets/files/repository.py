@@ -1,0 +1,143 @@
+"""A data set's files, in a local folder or in a Hub repository at one recorded commit."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from asq_datasets.errors import AsqError
+from asq_datasets.files.cache import StrPath, digest, home, stamp, write_text
+
+
+@dataclass(frozen=True)
+class Repository:
+    """`revision` is the commit for a Hub repository, and None for a folder."""
+
+    location: str
+    revision: str | None
+    files: tuple[str, ...]
+    variable: str = "ASQ_SOURCE"
+    cache_dir: StrPath | None = None
+    token: str | bool | None = None
+
+    @classmethod
+    def open(
+        cls,
+        source: StrPath | None,
+        *,
+        variable: str,
+        default: str,
+        revision: str | None = None,
+        cache_dir: StrPath | None = None,
+        token: str | bool | None = None,
+    ) -> "Repository":
+        """Without a `revision`, the commit first seen is kept, so that results do not move and no request is made."""
+        location = os.fspath(source or os.environ.get(variable) or default)
+        folder = Path(location).expanduser()
+        if folder.is_dir():
+            if revision:
+                raise AsqError(f"revision={revision!r} needs a Hub repository, but {location} is a local folder.")
+            return cls.local(folder)
+        if isinstance(source, os.PathLike) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", location):
+            raise AsqError(f"The source {location!r} is neither a folder nor a Hub repository (owner/name).")
+        unlisted = cls(location, None, (), variable, cache_dir, token)
+        recorded = unlisted._recorded(revision)
+        if recorded and (revision is None or revision == recorded.revision):
+            return recorded
+        try:
+            current = unlisted.latest(revision)
+        except _Unreachable:
+            if recorded:
+                return recorded
+            raise
+        current.record(revision)
+        return current
+
+    @classmethod
+    def local(cls, folder: Path) -> "Repository":
+        files = []
+        for parent, folders, names in os.walk(folder, followlinks=True):
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            files += [Path(parent, name).relative_to(folder).as_posix() for name in names]
+        return cls(str(folder.resolve()), None, tuple(sorted(files)))
+
+    def latest(self, revision: str | None = None) -> "Repository":
+        """Ask the Hub what the repository holds now."""
+        from huggingface_hub import HfApi
+
+        with self._asking("its files"):
+            api = HfApi(endpoint=_endpoint(), token=self.token)
+            info = api.dataset_info(self.location, revision=revision, timeout=30)
+        return self._at(str(info.sha), [sibling.rfilename for sibling in info.siblings or []])
+
+    def record(self, revision: str | None = None) -> None:
+        """Make this commit the one that `revision` (by default, no revision) opens from now on."""
+        for name in (revision, self.revision):
+            write_text(self._record_path(name), json.dumps({"revision": self.revision, "files": self.files}))
+
+    def identity(self, files: Iterable[str]) -> object:
+        """Changes whenever one of these files does."""
+        if self.revision:
+            return _endpoint(), self.location, self.revision, sorted(files)
+        return stamp(*map(self.fetch, sorted(files)))
+
+    def fetch(self, file: str) -> Path:
+        if file not in self.files:
+            raise AsqError(f"{self.location} has no file {file}.")
+        if self.revision is None:
+            return Path(self.location, file)
+        from huggingface_hub import hf_hub_download
+
+        with self._asking(file):
+            path = hf_hub_download(
+                self.location,
+                file,
+                repo_type="dataset",
+                revision=self.revision,
+                cache_dir=home(self.cache_dir) / "downloads",
+                token=self.token,
+                endpoint=_endpoint(),
+            )
+        return Path(path)
+
+    def _at(self, revision: str, files: Iterable[str]) -> "Repository":
+        return Repository(self.location, revision, tuple(sorted(files)), self.variable, self.cache_dir, self.token)
+
+    def _record_path(self, revision: str | None) -> Path:
+        return home(self.cache_dir) / "revisions" / f"{digest(_endpoint(), self.location, revision)}.json"
+
+    def _recorded(self, revision: str | None) -> "Repository | None":
+        path = self._record_path(revision)
+        return self._at(**json.loads(path.read_bytes())) if path.exists() else None
+
+    @contextmanager
+    def _asking(self, what: str) -> Iterator[None]:
+        from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
+
+        try:
+            yield
+        except RevisionNotFoundError as error:
+            raise AsqError(f"The Hub data set {self.location} has no such revision.") from error
+        except RepositoryNotFoundError as error:
+            raise AsqError(
+                f"{self.location!r} is not a local folder, and the Hub shows no such data set. "
+                "Check the name; if it is private, set HF_TOKEN."
+            ) from error
+        except Exception as error:  # The client raises its HTTP library's errors, whichever library that is.
+            reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+            raise _Unreachable(
+                f"Could not get {what} from the Hub data set {self.location} ({reason}). With a network, run "
+                f"`hf download {self.location} --repo-type dataset --local-dir DIR`; then give that folder as "
+                f"source= (--source) or in {self.variable}."
+            ) from error
+
+
+class _Unreachable(AsqError):
+    pass
+
+
+def _endpoint() -> str:
+    return os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")

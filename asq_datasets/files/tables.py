@@ -1,0 +1,280 @@
+"""The one reader of users' tables: delimited text with a header, and JSON Lines. Both may be gzipped."""
+
+import csv
+import gzip
+import io
+import json
+import re
+import zlib
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Literal, cast
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+
+from asq_datasets.errors import AsqError
+
+MAX_FIELD_BYTES = 16 * 2**20
+BLOCK_BYTES = 8 * 2**20
+_BOM = b"\xef\xbb\xbf"
+_ESCAPE = b"\x1f"
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column to read. An `id` is trimmed; `text` is kept as written; only text or an optional one may be empty."""
+
+    name: str
+    kind: Literal["id", "text", "int", "float"] = "text"
+    aliases: tuple[str, ...] = ()
+    optional: bool = False
+
+    @property
+    def dtype(self) -> type[pl.DataType]:
+        return {"int": pl.Int64, "float": pl.Float64}.get(self.kind, pl.String)
+
+
+def find_file(folder: Path, *names: str) -> Path | None:
+    """The one file among `names`, plain or gzipped, that the folder has."""
+    found = [path for name in names for path in (folder / name, folder / f"{name}.gz") if path.is_file()]
+    if len(found) > 1:
+        raise AsqError(f"{folder} has both {found[0].name} and {found[1].name}. Keep only the one to be read.")
+    return found[0] if found else None
+
+
+def read_table(path: Path, columns: Sequence[Column]) -> pl.DataFrame:
+    return pl.concat([pl.DataFrame(schema={c.name: c.dtype for c in columns}), *scan_table(path, columns)])
+
+
+def scan_table(path: Path, columns: Sequence[Column]) -> Iterator[pl.DataFrame]:
+    """Yield the file's rows in order, a block at a time, with the columns found by name and checked."""
+    with _open(path) as file, ThreadPoolExecutor(2) as pool:
+        header = _Header.read(path, file, columns)
+        pending: deque[Future[pl.DataFrame]] = deque()
+        for offset, block in _blocks(file, header):
+            pending.append(pool.submit(_parse, header, offset, block))
+            if len(pending) > 2:
+                yield pending.popleft().result()
+        for future in pending:
+            yield future.result()
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yield the number and text of each line that is not blank."""
+    with _open(path) as file:
+        for number, raw in enumerate(iter(lambda: file.readline(MAX_FIELD_BYTES + 1), b""), start=1):
+            if len(raw) > MAX_FIELD_BYTES:
+                raise _too_long(path, number)
+            line = _decode(raw.removeprefix(_BOM), path, number)
+            if not line.isspace() and line:
+                yield number, line
+
+
+def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield the line number and object of each line."""
+    for number, line in read_lines(path):
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            raise AsqError(f"{path}, line {number}: not valid JSON ({error}). Put one object on each line.") from None
+        if not isinstance(record, dict):
+            raise AsqError(f"{path}, line {number}: expected a JSON object, found {line.strip()[:40]!r}.")
+        yield number, record
+
+
+def read_json(path: Path) -> Any:
+    with _open(path) as file:
+        text = _decode(file.read().removeprefix(_BOM), path, 1)
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise AsqError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[IO[bytes]]:
+    if not path.is_file():
+        raise AsqError(f"{path} is not a file.")
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            yield cast(IO[bytes], file)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise AsqError(f"{path} is not a whole gzip file ({error}). Fetch or compress it again.") from None
+
+
+def _decode(raw: bytes, path: Path, line: int) -> str:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError as error:
+        line += raw.count(b"\n", 0, error.start)
+        raise AsqError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def _too_long(path: Path, line: int) -> AsqError:
+    return AsqError(
+        f"{path}, line {line}: a row is over the limit of {MAX_FIELD_BYTES >> 20} MiB. "
+        "Look for a missing line end or closing quote."
+    )
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().lower())
+
+
+@dataclass(frozen=True)
+class _Header:
+    path: Path
+    delimiter: str
+    names: list[str]
+    columns: Sequence[Column]
+    positions: dict[str, int]
+    crlf: bool
+
+    @classmethod
+    def read(cls, path: Path, file: IO[bytes], columns: Sequence[Column]) -> "_Header":
+        line, number = "", 0
+        while not line.strip(' \t,;"\r\n'):
+            raw, number = file.readline(2**16), number + 1
+            if not raw:
+                raise AsqError(f"{path} is empty. It needs a header with: {', '.join(c.name for c in columns)}.")
+            line = _decode(raw.removeprefix(_BOM), path, number)
+        if "\r" in line.rstrip("\r\n"):
+            raise AsqError(f"{path}, line {number}: lines end in a bare carriage return. Save it with LF or CRLF.")
+        delimiter = max("\t,;", key=line.count) if "\t" not in line else "\t"
+        names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        positions = {}
+        for column in columns:
+            accepted = {_plain(name) for name in (column.name, *column.aliases)}
+            found = [i for i, name in enumerate(names) if _plain(name) in accepted]
+            if len(found) > 1 or not (found or column.optional):
+                problem = "has more than one column for" if found else "lacks the column"
+                raise AsqError(f"{path}, line {number}: the header {problem} {column.name!r}. It has {names[:12]}.")
+            if found:
+                positions[column.name] = found[0]
+        return cls(path, delimiter, names, columns, positions, line.endswith("\r\n"))
+
+    def line_at(self, offset: int) -> int:
+        """Lines are counted only once something is wrong."""
+        with _open(self.path) as file:
+            sizes = (min(BLOCK_BYTES, offset - start) for start in range(0, offset, BLOCK_BYTES))
+            return 1 + sum(file.read(size).count(b"\n") for size in sizes)
+
+
+def _blocks(file: IO[bytes], header: _Header) -> Iterator[tuple[int, bytes]]:
+    """Cut the file between rows. Arrow would let an unclosed quote swallow the rows after it, so check quotes here."""
+    edge = header.delimiter.encode() + rb"\n"
+    body = rb'"(?:[^"]++|"")*+'
+    sound = re.compile(rb'(?:[^"]++|(?<![^%b])%b"(?![^%b\r])|(?<=[^%b])")*+' % (edge, body, edge, edge))
+    offset = file.tell()
+    while block := file.read(BLOCK_BYTES):
+        checked = 0
+        while True:
+            rest = file.readline(MAX_FIELD_BYTES + 1)
+            if len(rest) > MAX_FIELD_BYTES:
+                raise _too_long(header.path, header.line_at(offset + len(block)))
+            block += rest
+            match = sound.match(block, checked) if b'"' in block else None
+            checked = match.end() if match else len(block)
+            if checked == len(block):
+                break
+            if len(block) - checked > MAX_FIELD_BYTES:
+                raise _too_long(header.path, header.line_at(offset + checked))
+            more = file.read(len(block) - checked) if re.compile(body).fullmatch(block, checked) else b""
+            if not more:
+                raise AsqError(
+                    f"{header.path}, line {header.line_at(offset + checked)}: a field opens with a quote but does not "
+                    f"end with one: {block[checked : checked + 60].decode(errors='replace')!r}. "
+                    'Wrap the whole field in quotes, and double each quote inside it ("").'
+                )
+            block += more
+        yield offset, block
+        offset += len(block)
+
+
+def _parse(header: _Header, offset: int, block: bytes) -> pl.DataFrame:
+    data, escape = block, None
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n") if header.crlf else data
+        # pandas leaves a lone carriage return unquoted, and Arrow would end the row there.
+        data, escape = re.sub(rb"(?=%b|\r(?!\n))" % _ESCAPE, _ESCAPE, data), _ESCAPE.decode()
+    names = [str(i) for i in range(len(header.names))]
+    wanted = {str(position): name for name, position in header.positions.items()}
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+            pyarrow.csv.ParseOptions(
+                delimiter=header.delimiter,
+                escape_char=escape or False,
+                newlines_in_values=True,
+                invalid_row_handler=lambda row: "error" if row.text.strip(" \t" + header.delimiter) else "skip",
+            ),
+            pyarrow.csv.ConvertOptions(include_columns=list(wanted), column_types=dict.fromkeys(wanted, pa.string())),
+        )
+    except pa.ArrowInvalid as error:
+        raise _explain(header, offset, block, str(error)) from None
+    raw = pl.DataFrame(table).rename(wanted)
+    rows = raw.select(_value(column, header, trim=False) for column in header.columns)
+    if any(rows[c.name].has_nulls() for c in header.columns if c.kind != "text" and c.name in header.positions):
+        return _tidy(header, offset, block, raw)
+    return rows
+
+
+def _value(column: Column, header: _Header, *, trim: bool) -> pl.Expr:
+    """The typed value, or null where the cell does not hold one."""
+    if column.name not in header.positions:
+        return pl.lit(None, column.dtype).alias(column.name)
+    cell = pl.col(column.name)
+    if column.kind == "text":
+        return cell
+    if column.kind == "id":
+        cell = cell.str.strip_chars()
+        return pl.when((cell != "") & (cell != header.names[header.positions[column.name]])).then(cell)
+    if trim:  # Spreadsheets and pandas write whole numbers as 3.0.
+        cell = cell.str.strip_chars().str.replace(r"\.0*$", "")
+    number = cell.cast(column.dtype, strict=False)
+    return pl.when(number.is_finite()).then(number) if column.kind == "float" else number
+
+
+def _tidy(header: _Header, offset: int, block: bytes, raw: pl.DataFrame) -> pl.DataFrame:
+    """The slower path: drop empty rows and repeated headers, and name the first cell that is still unusable."""
+    is_empty = pl.all_horizontal(pl.all().str.strip_chars() == "")
+    is_header = pl.all_horizontal(pl.col(name) == header.names[i] for name, i in header.positions.items())
+    raw = raw.filter(~is_empty & ~is_header)
+    rows = raw.select(_value(column, header, trim=True) for column in header.columns)
+    for column in header.columns:
+        if column.kind == "text" or column.name not in header.positions:
+            continue
+        cells = raw[column.name]
+        if column.kind == "id":
+            rows = rows.with_columns(cells.str.strip_chars().replace("", None))
+        bad = rows[column.name].is_null() & ((cells.str.strip_chars() != "") | (not column.optional))
+        if bad.any():
+            expected = {"id": "an id", "int": "a whole number", "float": "a number"}[column.kind]
+            row = raw.filter(bad).row(0, named=True)
+            raise _explain(header, offset, block, f"{column.name} is {row[column.name][:60]!r}, not {expected}", row)
+    return rows
+
+
+def _explain(header: _Header, offset: int, block: bytes, problem: str, row: dict[str, str] | None = None) -> AsqError:
+    """Walk the block in Python to find the line of the first ragged row, or of `row`."""
+    first = header.line_at(offset)
+    text = _decode(block, header.path, first).replace("\r", "")
+    csv.field_size_limit(2 * MAX_FIELD_BYTES)
+    reader = csv.reader(io.StringIO(text), delimiter=header.delimiter)
+    line = first
+    for cells in reader:
+        if len(cells) != len(header.names):
+            if "".join(cells).strip():
+                problem = f"{len(cells)} fields where the header has {len(header.names)}"
+                break
+        elif row and all(cells[i] == row[name].replace("\r", "") for name, i in header.positions.items()):
+            break
+        line = first + reader.line_num
+    return AsqError(f"{header.path}, line {line}: {problem}. Mend or remove that row.")

@@ -1,0 +1,58 @@
+"""Turn a transformer's output into rankings that mean one thing."""
+
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+
+from asq_datasets.errors import AsqError
+
+
+def ranked(results: pd.DataFrame, qids: pl.Series, depth: int | None, id_column: str = "docno") -> pl.DataFrame:
+    """`search` (a position in `qids`), `rank` (the slot, from 1), `docno` and `score`, in order and cut to `depth`.
+
+    The order is the pipeline's `rank`, and that of its rows among equal ranks. Scores decide only without a `rank`.
+    """
+    if not isinstance(results, pd.DataFrame):
+        raise AsqError(f"it returned a {type(results).__name__}, not a pandas DataFrame")
+    if not len(results):
+        results = pd.DataFrame(columns=["qid", id_column, "rank"], dtype=str)
+    order = "rank" if "rank" in results or "score" not in results else "score"
+    if missing := [name for name in ("qid", id_column, order) if name not in results]:
+        raise AsqError(f"its results lack the column {missing[0]!r}; they have {list(results.columns)}")
+    rows = pl.DataFrame(
+        {
+            "qid": as_ids(results["qid"]),
+            "docno": as_ids(results[id_column]),
+            "order": _numbers(results[order]) * (1 if order == "rank" else -1),
+            "score": _numbers(results["score"]) if "score" in results else -_numbers(results[order]),
+        }
+    ).join(qids.to_frame("qid").with_row_index("search"), on="qid", how="left", maintain_order="left")
+    for column, problem in (
+        ("search", "was not asked for"),
+        ("docno", f"has no {id_column}"),
+        ("order", f"has no {order}"),
+    ):
+        if rows[column].has_nulls():
+            qid = rows.filter(pl.col(column).is_null())["qid"][0]
+            raise AsqError(f"it returned a row for qid {qid!r} that {problem}")
+    rows = rows.sort("search", "order", maintain_order=True).with_columns(rank=slot("search"))
+    rows = rows if depth is None else rows.filter(pl.col("rank") <= depth)
+    return rows.select("search", "rank", "docno", pl.col("score").cast(pl.Float64))
+
+
+def slot(group: str) -> pl.Expr:
+    """Number the rows from 1 within each run of equal `group`."""
+    position = pl.int_range(pl.len(), dtype=pl.UInt32)
+    start = pl.when(pl.col(group).ne_missing(pl.col(group).shift())).then(position).forward_fill()
+    return position - start + 1
+
+
+def as_ids(values: pd.Series) -> pl.Series:
+    """Ids as strings. pandas turns integer ids into floats at the first missing value, so 7.0 is "7"."""
+    if pd.api.types.is_float_dtype(values):
+        values = values.convert_dtypes()
+    return pl.Series(pa.array(values.astype("string"), pa.large_string()))
+
+
+def _numbers(values: pd.Series) -> pl.Series:
+    return pl.Series(pd.to_numeric(values, errors="coerce").to_numpy("float64", na_value=float("nan"))).fill_nan(None)

@@ -1,0 +1,65 @@
+"""A pipeline as a list of stages, with each rank cut-off handed to the engine that can use it."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+import pyterrier as pt
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Stages with equal tokens give equal output for equal input: one object, or built-ins with the same settings."""
+
+    token: Hashable
+    transformer: pt.Transformer
+
+
+def stages_of(pipeline: pt.Transformer, k: int | None = None) -> list[Stage]:
+    """The stages that give at least the pipeline's top `k`.
+
+    Unlike `(pipeline % k).compile()`, this adds no filter on `rank`, which would cut a pipeline that counts from 1
+    one document short.
+    """
+    stages: list[Stage] = []
+    for transformer in _flatten(pipeline):
+        stages.append(Stage(_token(transformer), transformer))
+        if isinstance(transformer, pt.RankCutoff):
+            stages = _push(stages, transformer.k)
+    return stages if k is None else _push(stages, k)
+
+
+def run_stages(stages: Sequence[Stage], frame: pd.DataFrame) -> pd.DataFrame:
+    for stage in stages:
+        frame = run_stage(stage, frame)
+    return frame
+
+
+def run_stage(stage: Stage, frame: pd.DataFrame) -> pd.DataFrame:
+    """Many re-rankers fail on an empty frame, and a stage may edit its input, which a sibling also reads."""
+    return stage.transformer.transform(frame.copy()) if len(frame) else frame
+
+
+def _flatten(pipeline: pt.Transformer) -> list[pt.Transformer]:
+    return [part for inner in pipeline for part in _flatten(inner)] if isinstance(pipeline, pt.Compose) else [pipeline]
+
+
+def _token(transformer: pt.Transformer) -> Hashable:
+    if isinstance(transformer, pt.RankCutoff):
+        return "cut-off", transformer.k
+    return getattr(transformer, "share_key", None) or id(transformer)
+
+
+def _push(stages: list[Stage], k: int) -> list[Stage]:
+    if not stages:
+        return stages
+    *earlier, last = stages
+    if isinstance(last.transformer, pt.RankCutoff):
+        return [*_push(earlier, min(k, last.transformer.k)), last]
+    fuse = getattr(last.transformer, "fuse_rank_cutoff", None)
+    fused = fuse(k) if fuse else None
+    if fused is None or fused is last.transformer:
+        return stages
+    if isinstance(fused, pt.Compose):  # A stage that keeps the order, such as a text loader, lets the cut-off by.
+        return [*_push(earlier, k), last] if isinstance(fused[0], pt.RankCutoff) else stages
+    return [*earlier, Stage(getattr(fused, "share_key", None) or (last.token, k), fused)]

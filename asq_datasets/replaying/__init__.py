@@ -1,0 +1,1 @@
+"""Send agents' searches through pipelines, and score what comes back."""

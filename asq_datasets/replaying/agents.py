@@ -1,0 +1,100 @@
+"""Several subsets' reports, and the comparison of their agents."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property, reduce
+
+import numpy as np
+import pandas as pd
+import polars as pl
+
+from asq_datasets.errors import AsqError
+from asq_datasets.replaying.report import Report
+
+
+class Reports(Mapping[str, Report]):
+    """A `Report` for each subset, by name."""
+
+    def __init__(self, reports: Mapping[str, Report]) -> None:
+        self._reports = dict(reports)
+
+    def __getitem__(self, name: str) -> Report:
+        return self._reports[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._reports)
+
+    def __len__(self) -> int:
+        return len(self._reports)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(repr, self.values()))
+
+    def _repr_html_(self) -> str:
+        return "".join(report._repr_html_() for report in self.values())
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """Each subset's summary. These compare retrievers within a subset; `agents` compares across subsets."""
+        return pd.concat({name: report.summary for name, report in self.items()}, names=["subset"])
+
+    @cached_property
+    def agents(self) -> pd.DataFrame:
+        """Means over the judged questions that all subsets share. An agent that did not search scores 0."""
+        rows = {
+            (subset, pipeline): {m: values[subset].mean() for m, values in by_measure.items()}
+            | {"traces": len(self._shared)}
+            for pipeline, by_measure in self._aligned.items()
+            for subset in self
+        }
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["subset", "pipeline"])
+
+    def compare_agents(self, baseline: str) -> pd.DataFrame:
+        """As `Report.compare`, for each subset against the `baseline` subset, under each pipeline that all have."""
+        from asq_datasets.replaying.statistics import compare
+
+        tables = {pipeline: compare(values, baseline, "subset") for pipeline, values in self._aligned.items()}
+        table = pd.concat(tables, names=["pipeline"]).reset_index("pipeline").reset_index(drop=True)
+        return table.assign(traces=len(self._shared))
+
+    @cached_property
+    def _shared(self) -> pl.DataFrame:
+        if any(report.left_out.get("not sampled") for report in self.values()):
+            raise AsqError(
+                "limit= samples only traces that search, which would flatter an agent that seldom does. "
+                "To compare agents, replay without it, on a split or on traces.sample(n) if need be."
+            )
+        judged = []
+        for report in self.values():
+            traces = report.population.everything
+            usable = traces.columns("qid", "qrels").filter(
+                (traces.relevant_counts > 0) & (traces.lengths("flags") == 0)
+            )
+            judged.append(usable.select("qid", pl.col("qrels").list.sort()))
+        # Two collections can use one id for different questions; their qrels then differ.
+        shared = reduce(lambda left, right: left.join(right, on=["qid", "qrels"], how="semi"), judged)
+        if shared.is_empty():
+            raise AsqError(
+                f"The subsets {', '.join(self)} share no judged question, so their agents cannot be compared."
+            )
+        return shared.select("qid").sort("qid")
+
+    @cached_property
+    def _aligned(self) -> dict[str, dict[str, dict[str, np.ndarray]]]:
+        """Values by pipeline, measure and subset, in the order of the shared questions."""
+        rows = {
+            subset: self._shared.join(report.traces.columns("qid"), on="qid", how="left", maintain_order="left")["row"]
+            .fill_null(len(report.traces))
+            .to_numpy()
+            for subset, report in self.items()
+        }
+        first = next(iter(self.values()))
+        return {
+            pipeline: {
+                measure: {
+                    name: np.append(r.scores[pipeline].by_trace[measure], 0)[rows[name]] for name, r in self.items()
+                }
+                for measure in map(str, first.measures)
+            }
+            for pipeline in first.scores
+            if all(pipeline in report.scores for report in self.values())
+        }

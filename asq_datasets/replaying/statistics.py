@@ -1,0 +1,120 @@
+"""Tests and intervals over traces. A loop's searches are not independent, so searches are never the unit."""
+
+from collections.abc import Mapping
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, stats
+
+from asq_datasets.errors import unknown
+
+ALPHA = 0.05
+POWER = 0.8
+HALVINGS = 200
+
+Values = Mapping[str, np.ndarray]
+"""Each row's values, one per trace, in one order."""
+
+
+def interval(values: np.ndarray) -> tuple[float, float, float]:
+    """The mean and its 95% t interval, which is undefined for one trace."""
+    mean = float(values.mean())
+    if len(values) < 2:
+        return mean, np.nan, np.nan
+    margin = float(stats.t.ppf(1 - ALPHA / 2, len(values) - 1) * stats.sem(values))
+    return mean, mean - margin, mean + margin
+
+
+def paired(values: np.ndarray, baseline: np.ndarray) -> dict[str, float]:
+    """`delta`, `low`, `high` and the paired t-test's `p`. Identical values give p = 1."""
+    differences = _differences(values, baseline)
+    delta, low, high = interval(differences)
+    if len(differences) < 2:
+        p = np.nan
+    elif np.ptp(differences) == 0:
+        p = float(delta == 0)
+    else:
+        p = float(stats.ttest_1samp(differences, 0).pvalue)
+    return {"delta": delta, "low": low, "high": high, "p": p}
+
+
+def holm(p: pd.Series) -> np.ndarray:
+    from statsmodels.stats.multitest import multipletests
+
+    corrected: np.ndarray = multipletests(p.fillna(1), method="holm", is_sorted=False, maxiter=0)[1]
+    return np.where(p.isna(), np.nan, corrected)
+
+
+def compare(by_measure: Mapping[str, Values], baseline: str, label: str = "pipeline") -> pd.DataFrame:
+    """Every other row against the baseline, with p corrected across the rows for each measure."""
+    names = list(next(iter(by_measure.values()), {}))
+    if baseline not in names:
+        raise unknown("baseline", baseline, names)
+    rows = [
+        {label: name, "measure": measure, **paired(values[name], values[baseline])}
+        for name in names
+        if name != baseline
+        for measure, values in by_measure.items()
+    ]
+    table = pd.DataFrame(rows, columns=[label, "measure", "delta", "low", "high", "p"])
+    return table.assign(p=table.groupby("measure")["p"].transform(holm)) if rows else table
+
+
+def detectable(values: np.ndarray, baseline: np.ndarray) -> float:
+    """The smallest true difference that a paired t-test at 5% finds 80% of the time, at this pair's spread."""
+    differences = _differences(values, baseline)
+    if len(differences) < 3 or not differences.any():
+        return np.nan
+    return _effect_size(len(differences)) * float(differences.std(ddof=1))
+
+
+def told_apart(values: Values) -> pd.DataFrame:
+    """Every pair of rows: `a`, `b`, Holm-corrected `p` and `detectable`."""
+    rows = [
+        {"a": a, "b": b, "p": paired(values[a], values[b])["p"], "detectable": detectable(values[a], values[b])}
+        for a, b in combinations(values, 2)
+    ]
+    table = pd.DataFrame(rows, columns=["a", "b", "p", "detectable"])
+    return table.assign(p=holm(table["p"])) if rows else table
+
+
+def order_agreement(first: np.ndarray, second: np.ndarray) -> float:
+    """Kendall's tau-b between two sets of means; undefined where either has every row tied."""
+    first, second = first.round(12), second.round(12)
+    if len(first) < 2 or np.ptp(first) == 0 or np.ptp(second) == 0:
+        return np.nan
+    return float(stats.kendalltau(first, second).statistic)
+
+
+def stability(by_measure: Mapping[str, Values], seed: int = 0) -> dict[str, float]:
+    """The mean agreement in order between two random halves of the traces. A half with no order counts as 0."""
+    matrices = {measure: np.stack(list(values.values())) for measure, values in by_measure.items()}
+    rows, count = next(iter(matrices.values())).shape
+    if rows < 2 or count < 4:
+        return dict.fromkeys(matrices, np.nan)
+    random, taus = np.random.default_rng(seed), {measure: np.empty(HALVINGS) for measure in matrices}
+    totals = {measure: matrix.sum(axis=1) for measure, matrix in matrices.items()}
+    half = (np.arange(count) < count // 2).astype(float)
+    for halving in range(HALVINGS):
+        random.shuffle(half)
+        for measure, matrix in matrices.items():
+            first = matrix @ half
+            taus[measure][halving] = order_agreement(first / count, (totals[measure] - first) / count)
+    return {measure: np.nan if np.isnan(t).all() else float(np.nan_to_num(t).mean()) for measure, t in taus.items()}
+
+
+def _differences(values: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+    """Rounded, since a t-test would find a consistent rounding error significant."""
+    return (values - baseline).round(12)
+
+
+@cache
+def _effect_size(count: int) -> float:
+    from statsmodels.stats.power import TTestPower
+
+    def shortfall(effect: float) -> float:
+        return float(TTestPower().power(effect, count, ALPHA)) - POWER
+
+    return float(optimize.brentq(shortfall, 2 / np.sqrt(count), 6 / np.sqrt(count)))

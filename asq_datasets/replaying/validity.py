@@ -1,0 +1,58 @@
+"""How far a replay can be trusted: later queries were written after reading the logged results, not the pipeline's."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import polars as pl
+
+from asq_datasets.replaying.judging import Judged
+from asq_datasets.replaying.measures import Measure, TraceMeasure
+from asq_datasets.replaying.scoring import Scores
+
+
+def overlap(first: Judged, second: Judged) -> np.ndarray:
+    """For each search, the Jaccard similarity of two runs' documents. Two empty rankings are the same."""
+    both = pl.concat(judged.run.select("search", "docno").unique() for judged in (first, second))
+    total = np.bincount(both["search"].to_numpy(), minlength=len(first.rows))
+    union = np.bincount(both.unique()["search"].to_numpy(), minlength=len(first.rows))
+    return np.divide(total - union, union, out=np.ones(len(union)), where=union > 0)
+
+
+def mean_over_traces(judged: Judged, values: np.ndarray) -> float:
+    """Within a trace first, so that a loop counts once."""
+    return float((np.bincount(judged.rows, values) / judged.traces.search_counts).mean())
+
+
+def departures(judged: Judged, logged: Judged) -> np.ndarray:
+    """For each trace, the first step whose ranking is not the logged one, in documents or order; 0 if there is none."""
+    same = judged.run.join(logged.run, on=["search", "rank", "docno"], how="semi")["search"].to_numpy()
+    differs = np.bincount(same, minlength=len(judged.rows)) < np.maximum(judged.lengths, logged.lengths)
+    first = np.zeros(len(judged.traces), np.int64)
+    rows, at = np.unique(judged.rows[differs], return_index=True)
+    first[rows] = judged.steps[differs][at]
+    return first
+
+
+def first_and_later(scores: Mapping[str, Scores], measures: list[Measure]) -> pd.DataFrame:
+    """Step 1, which no retriever influenced, apart from the later steps of the traces that have any.
+
+    For later steps, a trace measure is what they added to it, and a step measure is their mean.
+    """
+    rows = []
+    for name, scored in scores.items():
+        counts = scored.judged.traces.search_counts
+        first = {str(m): scored.by_search[str(m)][scored.judged.steps == 1] for m in measures}
+        rows.append({"pipeline": name, "steps": "1", "traces": len(counts)} | {m: v.mean() for m, v in first.items()})
+        if (longer := counts > 1).any():
+            later = {}
+            for measure in measures:
+                whole, start = scored.by_trace[str(measure)][longer], first[str(measure)][longer]
+                rest = (
+                    whole - start
+                    if isinstance(measure, TraceMeasure)
+                    else (whole * counts[longer] - start) / (counts[longer] - 1)
+                )
+                later[str(measure)] = rest.mean()
+            rows.append({"pipeline": name, "steps": "later", "traces": int(longer.sum())} | later)
+    return pd.DataFrame(rows)

@@ -1,0 +1,94 @@
+"""The subsets of a repository in ASQ's layout, `traces/{dataset}/{retriever}/{family}/{model}/`, and their names."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from asq_datasets.collection.base import Collection
+from asq_datasets.collection.beir import SAMPLE
+from asq_datasets.collection.catalogue import RELEASED, open_collection
+from asq_datasets.errors import AsqError
+from asq_datasets.files.cache import digest
+from asq_datasets.files.repository import Repository
+from asq_datasets.sources.asq_files import FILES, REQUIRED, read_subset
+from asq_datasets.sources.source import Source
+
+HUB_REPOSITORY = "AgenticSearchQueryset/ASQ"
+SAMPLE_FOLDER = SAMPLE.parent / "traces"
+
+AGENTS = {
+    "search_r1/Qwen-3B": "qwen3b",
+    "search_r1/Qwen-7B": "qwen7b",
+    "search_r1/Qwen-14B": "qwen14b",
+    "autorefine/autorefine": "autorefine",
+    "autorefine/Qwen-3B": "autorefine",
+}
+RETRIEVERS = {"BM25_k3": "bm25", "BM25_k1000_electra_k3": "monoelectra"}
+
+
+def subset_folders(files: Iterable[str]) -> dict[str, str]:
+    """Config name to folder, for every folder under `traces/` that holds one of ASQ's files."""
+    paths = (PurePosixPath(file.removesuffix(".gz")) for file in files)
+    folders = sorted({str(path.parent) for path in paths if path.name in FILES and path.parts[0] == "traces"})
+    uses = Counter(map(config_name, folders))
+    names = {folder: config_name(folder) for folder in folders}
+    return {name if uses[name] == 1 else f"{name}-{digest(folder)[:6]}": folder for folder, name in names.items()}
+
+
+def config_name(folder: str) -> str:
+    """`<agent>-<corpus>-<retriever>`. A part without a known name is its letters and digits, in lower case."""
+    parts = folder.split("/")[1:]
+    if len(parts) != 4:
+        return "-".join(map(_slug, parts)) or "traces"
+    dataset, retriever, family, model = parts
+    agent = AGENTS.get(f"{family}/{model}", f"{_slug(family)}_{_slug(model)}")
+    corpus = RELEASED[dataset][0] if dataset in RELEASED else _slug(dataset)
+    return f"{agent}-{corpus}-{RETRIEVERS.get(retriever, _slug(retriever))}"
+
+
+def open_subset(repository: Repository, folder: str, name: str, collection: Collection | None) -> Source:
+    """The subset in one of a repository's folders. Without a `collection`, the folder's path implies one."""
+    files = {}
+    for file in FILES:
+        found = {str(PurePosixPath(folder, file + ending)) for ending in ("", ".gz")}.intersection(repository.files)
+        if len(found) > 1:
+            raise AsqError(f"{name} has both {file} and {file}.gz. Keep only the one to be read.")
+        if found:
+            files[file] = found.pop()
+    # Upstream writes a file with its first row, so a subset in which no trace searched may have answers alone.
+    missing = [file for file in REQUIRED if file not in files]
+    if missing and ("answers.tsv" in missing or "retrieved_docs.tsv" in files):
+        raise AsqError(f"{PurePosixPath(repository.location, folder)} has no {missing[0]}, which a subset needs.")
+    path = Path(repository.location, folder)
+    collection = collection or _implied_collection(path, local=repository.revision is None)
+    info = {"source": repository.location, "revision": repository.revision, "folder": layout_of(path)}
+    return Source(
+        name,
+        [repository.identity(files.values()), type(collection).__name__],
+        lambda counts: [read_subset({n: repository.fetch(f) for n, f in files.items()}, collection, counts)],
+        collection,
+        judge=True,
+        info=info | ({"source": "sample", "made_up": True} if path == SAMPLE_FOLDER else {}),
+    )
+
+
+def layout_of(folder: Path) -> str | None:
+    """The `traces/...` end of a path that follows ASQ's layout."""
+    return "/".join(folder.parts[-5:]) if folder.parts[-5:-4] == ("traces",) else None
+
+
+def _implied_collection(folder: Path, *, local: bool) -> Collection | None:
+    """A `collection/` folder beside `traces/`, or else the collection that ASQ used for that data set."""
+    if folder == SAMPLE_FOLDER:
+        return open_collection("sample")
+    if not layout_of(folder):
+        return None
+    if local and (beside := folder.parents[4] / "collection").is_dir():
+        return open_collection(beside)
+    dataset = folder.parts[-4]
+    return open_collection(RELEASED[dataset][1]) if dataset in RELEASED else None
+
+
+def _slug(part: str) -> str:
+    return re.sub(r"[\W_]+", "", part.lower())

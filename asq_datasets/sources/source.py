@@ -1,0 +1,82 @@
+"""What a reader has found, and its conversion to memory-mapped Arrow files, once."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from asq_datasets.collection.base import Collection
+from asq_datasets.errors import AsqError
+from asq_datasets.files.cache import StrPath, cached
+from asq_datasets.traces.schema import FORMAT_VERSION, SCHEMA, SPLITS, judged, split_numbers
+from asq_datasets.traces.traces import Traces
+
+# Part of every cache key: raise it whenever a reader starts to give other rows for the same files.
+_READERS_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Source:
+    """Traces that have been found but not yet fetched or read."""
+
+    name: str
+    identity: object
+    """Changes whenever the rows would."""
+    read: Callable[[dict[str, int]], Iterable[pa.Table]]
+    """Yields tables in `SCHEMA`, and notes in its argument the audit's counts that the rows do not show."""
+    collection: Collection | None = None
+    judge: bool = False
+    """The rows take their questions and qrels from the collection, and do not carry their own."""
+    info: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Converted:
+    """`files` holds one Arrow file for each split."""
+
+    traces: Traces
+    files: dict[str, Path]
+
+
+def convert(source: Source, cache_dir: StrPath | None = None) -> Converted:
+    splits = SPLITS[:1] if source.info.get("log") else SPLITS
+    judged_by = source.collection if source.judge else None
+
+    def write(folder: Path) -> None:
+        counts: dict[str, int] = {}
+        tables = source.read(counts)
+        with ExitStack() as stack:
+            writers = [stack.enter_context(pa.ipc.new_stream(str(folder / f"{s}.arrow"), SCHEMA)) for s in splits]
+            for table in judged(tables, judged_by, source.name) if judged_by else tables:
+                numbers = split_numbers(table["qid"]) if len(splits) > 1 else None
+                for number, writer in enumerate(writers):
+                    writer.write_table(table if numbers is None else table.filter(numbers == number))
+        (folder / "counts.json").write_text(json.dumps(counts))
+
+    key = [_READERS_VERSION, source.identity, splits, judged_by and judged_by.stamp()]
+    folder = cached("traces", key, write, cache_dir)
+    files = {split: folder / f"{split}.arrow" for split in splits}
+    counts = {**source.info.get("counts", {}), **json.loads((folder / "counts.json").read_bytes())}
+    table = pa.concat_tables(map(_mapped, files.values()))
+    return Converted(Traces(table, source.name, source.collection, {**source.info, "counts": counts}), files)
+
+
+def check_version(manifest: Mapping[str, Any], path: Path | str) -> None:
+    """Refuse what a later release stored."""
+    version = manifest.get("format_version")
+    if not isinstance(version, int):
+        raise AsqError(f"{path} has no format_version, so asq-datasets did not write it.")
+    if version > FORMAT_VERSION:
+        raise AsqError(
+            f"{path} is in format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade asq-datasets."
+        )
+
+
+def _mapped(path: Path) -> pa.Table:
+    with pa.memory_map(str(path)) as file:
+        return pa.ipc.open_stream(file).read_all()

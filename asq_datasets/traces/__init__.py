@@ -1,0 +1,1 @@
+"""The one form that every source is read into."""

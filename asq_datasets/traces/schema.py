@@ -1,0 +1,135 @@
+"""The fields of a trace, and the split that it belongs to."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asq_datasets.collection.base import Collection
+from asq_datasets.errors import AsqError
+
+FORMAT_VERSION = 1
+MAX_FRAMES = 100_000
+SPLITS = ("train", "validation", "test")
+
+_STRINGS = pa.list_(pa.string())
+FRAME = pa.struct(
+    {
+        "iteration": pa.int32(),
+        "query": pa.string(),
+        "docnos": _STRINGS,
+        "thoughts": _STRINGS,
+        "time_offset": pa.float64(),
+        "depth": pa.int32(),
+    }
+)
+SCHEMA = pa.schema(
+    {
+        "qid": pa.string(),
+        "query": pa.string(),
+        "answer": pa.string(),
+        "frames": pa.list_(FRAME),
+        "qrels": pa.list_(pa.struct({"docno": pa.string(), "label": pa.int32()})),
+        "gold_answers": _STRINGS,
+        "clicks": _STRINGS,
+        "flags": _STRINGS,
+        "stop_reason": pa.string(),
+    }
+)
+
+
+def blank(dtype: pa.DataType, length: int) -> pa.Array:
+    """What a field holds where the source has nothing for it: empty lists, or nulls."""
+    if pa.types.is_list(dtype):
+        return pa.ListArray.from_arrays(np.zeros(length + 1, np.int32), pa.array([], dtype.value_type))
+    return pa.nulls(length, dtype)
+
+
+def frame_lists(lengths: np.ndarray, fields: Mapping[str, Any]) -> pa.Array:
+    """The `frames` column from flat Arrow columns, of which each trace owns the next `lengths[i]` rows."""
+    count = int(lengths.sum())
+    absent = {field.name: blank(field.type, count) for field in FRAME if field.name not in fields}
+    columns = {**absent, "docnos": pa.nulls(count, _STRINGS), **fields}
+    flat = pa.StructArray.from_arrays([_array(columns[f.name].cast(f.type)) for f in FRAME], fields=list(FRAME))
+    return pa.ListArray.from_arrays(np.concatenate([[0], lengths.cumsum()]).astype(np.int32), flat)
+
+
+def conform(table: pa.Table) -> pa.Table:
+    """Bring a table with `qid` and `frames` to `SCHEMA`, adding the fields that it lacks."""
+    if missing := {"qid", "frames"} - set(table.column_names):
+        raise AsqError(f"These rows are not traces: they lack {sorted(missing)}. They have {table.column_names}.")
+    columns = []
+    for field in SCHEMA:
+        if field.name not in table.column_names:
+            columns.append(blank(field.type, len(table)))
+            continue
+        try:
+            column = table[field.name].cast(field.type)
+        except pa.ArrowException as error:
+            raise AsqError(f"The field {field.name!r} should be {field.type}: {error}") from error
+        if pa.types.is_list(field.type) and column.null_count:
+            column = column.fill_null(pa.scalar([], field.type))
+        columns.append(column)
+    table = pa.Table.from_arrays(columns, schema=SCHEMA)
+    too_long = pc.index(pc.greater(pc.list_value_length(table["frames"]), MAX_FRAMES), True).as_py()
+    if too_long >= 0:
+        raise AsqError(
+            f"Trace {table['qid'][too_long]} has more than the limit of {MAX_FRAMES:,} frames. "
+            "Check that the id column tells traces apart."
+        )
+    return table
+
+
+def from_rows(rows: Iterable[Mapping[str, Any]]) -> pa.Table:
+    """A table of traces from dictionaries; fields may be left out."""
+    filled = [{**row, "frames": [{"thoughts": [], **frame} for frame in row["frames"]]} for row in rows]
+    return conform(pa.Table.from_pylist(filled, SCHEMA))
+
+
+def judge(table: pa.Table, questions: pl.DataFrame, qrels: pl.DataFrame) -> pa.Table:
+    """Give each trace its question's qrels and, where the collection has them, its text, answers and clicks."""
+    judgements = qrels.group_by("qid").agg(qrels=pl.struct("docno", "label"))
+    own = pl.DataFrame(table.select(["qid", "query", "gold_answers", "clicks"]))
+    joined = own.join(questions, on="qid", how="left", suffix="_known", maintain_order="left")
+    known = joined.join(judgements, on="qid", how="left", maintain_order="left").select(
+        pl.coalesce("query_known", "query").alias("query"),
+        "qrels",
+        *(
+            pl.when(pl.col(f"{name}_known").list.len() > 0).then(f"{name}_known").otherwise(name).alias(name)
+            for name in ("gold_answers", "clicks")
+        ),
+    )
+    for name, column in zip(known.columns, known.to_arrow().columns, strict=True):
+        table = table.set_column(table.column_names.index(name), name, column)
+    return conform(table)
+
+
+def judged(tables: Iterable[pa.Table], collection: Collection, name: str) -> Iterable[pa.Table]:
+    """`judge` each table, and refuse a collection that knows none of the questions."""
+    questions, qrels = collection.questions(), collection.qrels()
+    known = pl.concat([questions["qid"], qrels["qid"]]).unique().implode()
+    example, matched = None, False
+    for table in tables:
+        if len(table) and not matched:
+            example = table["qid"][0].as_py()
+            matched = bool(pl.Series(table["qid"]).is_in(known).any()) or table["query"].null_count < len(table)
+        yield judge(table, questions, qrels)
+    if example is not None and not matched and len(questions):
+        raise AsqError(
+            f"The collection {collection.id} has none of the questions of {name}: its ids look like "
+            f"{questions['qid'][0]!r}, the traces' like {example!r}. Give the collection that the agent was run on."
+        )
+
+
+def split_numbers(qids: pa.ChunkedArray) -> np.ndarray:
+    """Each question's index in `SPLITS`: the same in every subset and every release."""
+    heads = b"".join([hashlib.sha256(qid).digest()[:8] for qid in qids.cast(pa.binary()).to_pylist()])
+    return np.digitize(np.frombuffer(heads, ">u8") % 100, [70, 80])
+
+
+def _array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column

@@ -1,0 +1,68 @@
+"""Small traces, subsets and collections for tests."""
+
+import json
+
+import pandas as pd
+import pyterrier as pt
+
+from asq_datasets.traces.schema import from_rows
+from asq_datasets.traces.traces import Traces
+
+HEADERS = {
+    "answers": ["qid", "answer"],
+    "iter_queries": ["qid", "iteration", "llm_query"],
+    "retrieved_docs": ["qid", "iteration", "docid", "rank"],
+    "thoughts": ["qid", "iteration", "thought"],
+}
+
+
+def trace(qid, *searches, qrels=None, **fields):
+    """Each search is a query, or a (query, logged docnos) pair. `qrels` maps docno to label."""
+    pairs = [(search, None) if isinstance(search, str) else search for search in searches]
+    frames = [{"iteration": i, "query": query, "docnos": docnos} for i, (query, docnos) in enumerate(pairs)]
+    return {
+        "qid": qid,
+        "frames": frames,
+        "qrels": [{"docno": d, "label": n} for d, n in (qrels or {}).items()],
+        **fields,
+    }
+
+
+def traces(*rows, name="test", collection=None, **info):
+    return Traces(from_rows(rows), name, collection, info)
+
+
+def write_subset(folder, **files):
+    """ASQ's files, written by pandas as upstream writes them: write_subset(folder, answers=[("q1", "yes")], ...)."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, rows in {"answers": [], "iter_queries": [], **files}.items():
+        pd.DataFrame(rows, columns=HEADERS[name]).to_csv(folder / f"{name}.tsv", sep="\t", index=False)
+    return folder
+
+
+def write_collection(folder, documents, questions, qrels=()):
+    """A BEIR folder from {docno: text}, {qid: text} and (qid, docno, label) rows."""
+    (folder / "qrels").mkdir(parents=True, exist_ok=True)
+    for name, texts in (("corpus", documents), ("queries", questions)):
+        lines = (json.dumps({"_id": id, "text": text}) + "\n" for id, text in texts.items())
+        (folder / f"{name}.jsonl").write_text("".join(lines))
+    pd.DataFrame(qrels, columns=["query-id", "corpus-id", "score"]).to_csv(
+        folder / "qrels/test.tsv", sep="\t", index=False
+    )
+    return folder
+
+
+class Lookup(pt.Transformer):
+    """A retriever from {query: docnos} that keeps the frames it was given in `calls`."""
+
+    def __init__(self, rankings):
+        self.rankings, self.calls = rankings, []
+
+    def transform(self, topics):
+        self.calls.append(topics)
+        rows = [
+            {**topic, "docno": docno, "rank": rank, "score": -float(rank)}
+            for topic in topics.to_dict("records")
+            for rank, docno in enumerate(self.rankings.get(topic["query"], []))
+        ]
+        return pd.DataFrame(rows, columns=[*topics.columns, "docno", "rank", "score"])

@@ -1,0 +1,68 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from asq_datasets.cli.main import run
+
+POOL = Path(__file__).resolve().parents[2] / "shared" / "data" / "hotpotqa-pool"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """One cache for the whole run, so that each index is built once, and none of the user's sources."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ASQ_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("IR_DATASETS_HOME", str(tmp_path_factory.mktemp("ir_datasets")))
+        for name in ("ASQ_SOURCE", "DRGYM_SOURCE", "RESEARCHY_SOURCE", "CLUEWEB22_HOME", "ASQ_DEBUG"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """An empty cache of this test's own."""
+    monkeypatch.setenv("ASQ_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def pool():
+    """Real traces and their collection, which are not part of the repository."""
+    folder = Path(os.environ.get("ASQ_TEST_POOL", POOL))
+    if not folder.is_dir():
+        pytest.skip("the real traces (hotpotqa-pool) are not here")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def r1_searcher(pool):
+    import asq_datasets as asq
+
+    return asq.load(pool / "traces/hotpotqa-pool/dense_k5/r1_searcher/Qwen-7B")
+
+
+@pytest.fixture(scope="session")
+def knowagent(pool):
+    import asq_datasets as asq
+
+    return asq.load(pool / "traces/hotpotqa-pool/web/knowagent/Llama-2-13B")
+
+
+@pytest.fixture(scope="session")
+def sample(_isolated):
+    import asq_datasets as asq
+
+    return asq.load("sample")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run `asq` in this process: cli("show", "sample") gives the exit status, stdout and stderr."""
+
+    def call(*argv):
+        capsys.readouterr()
+        status = run([str(arg) for arg in argv])
+        return status, *capsys.readouterr()
+
+    return call
