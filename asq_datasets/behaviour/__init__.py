@@ -1,0 +1,1 @@
+"""How agents search: states, moves, sessions, and what they take from the documents that they read."""
