@@ -1,5 +1,6 @@
 """Intents and moves, whoever gave them, and the file that `asq label` keeps them in."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -7,14 +8,15 @@ from pathlib import Path
 import polars as pl
 
 from asq_datasets.errors import AsqError
-from asq_datasets.files.cache import StrPath
+from asq_datasets.files.cache import StrPath, digest
 from asq_datasets.files.journal import read_journal
+from asq_datasets.traces.traces import Traces
 
 INTENTS = ("Declarative", "Procedural", "Reasoning")
 MOVES = ("Specialization", "Generalization", "Exploration", "Repetition")
 FORMAT = {"format": "asq-labels", "version": 1}
 
-_RECORD = pl.Schema({"trace": pl.String, "step": pl.UInt32, "label": pl.String})
+_RECORD = pl.Schema({"trace": pl.String, "step": pl.UInt32, "label": pl.String, "queries": pl.String})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,11 +24,21 @@ class Labels:
     """`intents` has `trace` and `intent`; `moves` has `trace`, `step` and `move`, the move that arrives at that step.
 
     Labels are strings and steps are UInt32. What is unlabelled has no row. `labeller` says who labelled, for reports.
+    `digests` has `trace` and `queries`, a digest of the searches that were labelled.
     """
 
     labeller: str
     intents: pl.DataFrame
     moves: pl.DataFrame
+    digests: pl.DataFrame | None = None
+
+    def check(self, traces: Traces) -> None:
+        """Refuse traces other than those labelled. Ids prove nothing: subsets on one corpus share theirs."""
+        ids = pl.concat([self.intents["trace"], self.moves["trace"]]).unique().implode()
+        if ids.list.len().item() and not traces.columns("qid")["qid"].is_in(ids).any():
+            raise AsqError(f"These labels, {self.labeller}, are for none of the traces of {traces.name} here.")
+        if self.digests is not None:
+            check_digests(self.digests, traces)
 
     def __repr__(self) -> str:
         return f"Labels({self.labeller!r}: {len(self.intents):,} intents, {len(self.moves):,} moves)"
@@ -40,11 +52,32 @@ def read_labels(path: StrPath) -> Labels:
         f"model-labelled ({model})",
         labelled.filter(pl.col("step").is_null()).select("trace", intent="label"),
         labelled.filter(pl.col("step").is_not_null()).select("trace", "step", move="label"),
+        replies.select("trace", "queries").unique(),
     )
 
 
+def queries_by_trace(traces: Traces) -> pl.DataFrame:
+    """`trace`, and `query`: the list of its searches."""
+    lists = traces.search_table("query").group_by("row", maintain_order=True).agg("query")
+    return traces.columns("qid").join(lists, on="row", how="left").select(pl.col("query").fill_null([]), trace="qid")
+
+
+def digest_of(queries: Sequence[str]) -> str:
+    return digest(queries)[:12]
+
+
+def check_digests(digests: pl.DataFrame, traces: Traces) -> None:
+    known = traces.where(traces.columns("qid")["qid"].is_in(digests["trace"].implode()).to_numpy())
+    for trace, queries, stored in queries_by_trace(known).join(digests, on="trace")["trace", "query", "queries"].rows():
+        if digest_of(queries) != stored:
+            raise AsqError(
+                f"The labels for trace {trace!r} were given to other searches than it has in {traces.name}. "
+                "Each subset needs a labels file of its own."
+            )
+
+
 def read_replies(path: Path) -> tuple[str, pl.DataFrame]:
-    """The model, and a row per reply: `trace`, `step` (null for an intent) and `label` (null if it was unusable)."""
+    """The model, and a row per reply: `trace`, `step` (null for an intent), `label` (null if unusable), `queries`."""
     if not path.is_file():
         raise AsqError(f"{path} is not a file. Give the file that `asq label --out` wrote.")
     records = read_journal(path)
@@ -63,10 +96,9 @@ def read_replies(path: Path) -> tuple[str, pl.DataFrame]:
     return settings["model"], pl.concat(parts).unique(["trace", "step"], keep="last", maintain_order=True)
 
 
-def _row(record: object, path: Path, line: int) -> tuple[str, int | None, str | None]:
+def _row(record: object, path: Path, line: int) -> tuple[str, int | None, str | None, str]:
     match record:
-        case {"trace": str(trace), "step": None, "label": label} if label is None or label in INTENTS:
-            return trace, None, label
-        case {"trace": str(trace), "step": int(step), "label": label} if 1 < step < 2**32 and label in (None, *MOVES):
-            return trace, step, label
+        case {"trace": str(trace), "step": None | int() as step, "label": label, "queries": str(queries)}:
+            if label in (None, *(INTENTS if step is None else MOVES)) and (step is None or 1 < step < 2**32):
+                return trace, step, label, queries
     raise AsqError(f"{path}, line {line}: {record!r:.100} is not an intent or a move. Mend or remove that line.")

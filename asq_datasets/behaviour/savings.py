@@ -1,0 +1,128 @@
+"""Two ways to retrieve less, each as a curve of retrieval saved against evidence lost."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import polars as pl
+
+from asq_datasets.behaviour.evidence import check_logged
+from asq_datasets.behaviour.keywords import BATCH_TRACES, keywords, normal_searches
+from asq_datasets.behaviour.labels import INTENTS, Labels
+from asq_datasets.behaviour.losses import Evidence, curve, searching
+from asq_datasets.traces.traces import Traces
+
+if TYPE_CHECKING:
+    from asq_datasets.pipelines.catalogue import PipelineLike
+
+PATIENCES = (1, 2, 3, 5, 10)
+DEPTHS = (1, 2, 3, 4, 5, 10, 20, 50, 100, 200, 500)
+
+
+def stopping_curve(traces: Traces, *, pipeline: "PipelineLike | None" = None, k: int | None = None) -> pd.DataFrame:
+    """A row for each `rule` and `patience`: a trace is ended once that many searches in a row have stalled.
+
+    `repeated query` (an earlier search's terms) and `no new keywords` are known from the query, so the search that
+    ends the trace is not run. `no new documents` is known only after it. `step budget`, the baseline, ends every trace
+    after `patience` searches. Evidence is from the logged rankings, or from `pipeline`, cut to `k`.
+    """
+    traces = searching(traces)
+    evidence, counts = Evidence.of(traces, pipeline, k), traces.search_counts
+    stalls = pl.concat(map(_stalls, traces.batches(BATCH_TRACES)))
+    rules = {name: (stalls[name].to_numpy(), False) for name in stalls.columns}
+    searches = traces.search_table()
+    rows, steps = searches["row"].to_numpy(), searches["step"].to_numpy()
+    if evidence is not None:
+        new = evidence.shown.filter(pl.struct("row", "doc").is_first_distinct())["search"].to_numpy()
+        rules["no new documents"] = np.bincount(new, minlength=len(rows)) == 0, True
+    rules["step budget"] = np.ones(len(rows), bool), True
+
+    points = []
+    for rule, (stalled, is_run) in rules.items():
+        streaks = _streaks(stalled, steps)
+        for patience in PATIENCES:
+            ends = np.flatnonzero(streaks == patience)
+            ends = ends[np.diff(rows[ends], prepend=-1) != 0]
+            allowed = counts.copy()
+            allowed[rows[ends]] = steps[ends] - (not is_run)
+            saved = {"searches_saved": 1 - allowed.sum() / counts.sum(), "traces_stopped": (allowed < counts).mean()}
+            if evidence is not None:
+                shown = evidence.shown
+                saved |= evidence.lost(shown.filter(shown["step"] <= pl.Series(allowed).gather(shown["row"])))
+            points.append({"rule": rule, "patience": patience, **saved})
+    return curve(points, "patience", evidence, f"Shares are of {counts.sum():,} searches in {len(traces):,} traces.")
+
+
+def _stalls(traces: Traces) -> pl.DataFrame:
+    """Whether each search has stalled, by each rule that needs only queries. A first search never has."""
+    searches = normal_searches(traces)
+    owners, hashes = keywords(searches["text"])
+    salts = searches["row"].hash(1).to_numpy()
+    new = owners[pl.Series(hashes ^ salts[owners]).is_first_distinct().to_numpy()]
+    stalls = {
+        "repeated query": ~(searches["text"].hash() ^ pl.Series(salts)).is_first_distinct(),
+        "no new keywords": (np.bincount(new, minlength=len(searches)) == 0) & (searches["step"].to_numpy() > 1),
+    }
+    return pl.DataFrame(stalls)
+
+
+def _streaks(stalled: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """The number of stalled searches in a row, within its trace, that each search ends."""
+    positions = np.arange(1, len(stalled) + 1, dtype=np.uint32)
+    streaks: np.ndarray = np.minimum(positions - np.maximum.accumulate(positions * ~stalled), steps)
+    return streaks
+
+
+def depth_curve(
+    traces: Traces, *, pipeline: "PipelineLike | None" = None, k: int | None = None, labels: Labels | None = None
+) -> pd.DataFrame:
+    """A row for each `policy` and `depth`: some searches are cut to that depth, and the others keep theirs.
+
+    `every search` is the baseline. `first search` and `later searches` cut by step, and `halving` halves the depth at
+    each step, down to `depth`. With intents in `labels`, a policy for each intent cuts its traces, and every row runs
+    over the labelled traces alone. Without rankings, `documents_saved` counts the depths that a log asked for.
+    """
+    traces, notes = searching(traces), []
+    intents = pl.repeat(None, len(traces), dtype=pl.Enum(INTENTS), eager=True)
+    if labels is not None and len(labels.intents):
+        labels.check(traces)
+        ids = traces.columns("qid").join(
+            labels.intents, left_on="qid", right_on="trace", how="left", maintain_order="left"
+        )
+        labelled = ids["intent"].is_not_null()
+        traces, intents = searching(traces.where(labelled.to_numpy())), ids["intent"].drop_nulls().cast(intents.dtype)
+        notes.append(f"Only traces with an intent count. Intents are {labels.labeller}, from whole traces.")
+    evidence = Evidence.of(traces, pipeline, k)
+    if evidence is None:
+        searches = traces.search_table("depth").filter(pl.col("depth") > 0).select("row", "step", full="depth")
+        if searches.is_empty():
+            check_logged(traces)
+    else:
+        shown = evidence.shown.with_columns(full=pl.len().over("search"), intent=intents.gather(evidence.shown["row"]))
+        searches = shown.filter(pl.col("search").is_first_distinct())
+    kinds = searches.select("step", "full", intent=intents.gather(searches["row"])).lazy()
+    counted = kinds.group_by("step", "full", "intent").len().collect(engine="streaming").cast({"len": pl.Int64})
+    total, deepest = counted.select((pl.col("full") * pl.col("len")).sum(), deepest=pl.col("full").max()).row(0)
+
+    points = []
+    for policy, rule in _policies([intent for intent in INTENTS if intent in intents]).items():
+        for depth in [depth for depth in DEPTHS if depth < deepest] or DEPTHS[:1]:
+            cut = pl.min_horizontal("full", pl.max_horizontal(rule, depth))
+            saved: dict[str, Any] = {"documents_saved": 1 - counted.select((cut * pl.col("len")).sum()).item() / total}
+            if evidence is not None:
+                saved |= evidence.lost(shown.filter(pl.col("rank") <= cut))
+            points.append({"policy": policy, "depth": depth, **saved})
+    counting = f"Savings are shares of the {total:,} documents {'returned' if evidence else 'asked for'}"
+    return curve(points, "depth", evidence, f"{counting} in {len(traces):,} traces.", *notes)
+
+
+def _policies(intents: list[str]) -> dict[str, pl.Expr]:
+    """The depth that each policy leaves a search, before the floor."""
+    full, step = pl.col("full"), pl.col("step")
+    return {
+        "every search": pl.lit(0),
+        "first search": full * (step > 1),
+        "later searches": full * (step == 1),
+        "halving": (full / 2.0 ** (step - 1)).ceil().cast(pl.Int64),
+        **{f"{intent} traces": full * (pl.col("intent") != intent) for intent in intents},
+    }

@@ -1,0 +1,123 @@
+import numpy as np
+import polars as pl
+import pytest
+from builders import trace, traces
+
+from asq_datasets.behaviour import savings
+from asq_datasets.behaviour.labels import Labels
+from asq_datasets.behaviour.savings import depth_curve, stopping_curve
+from asq_datasets.errors import AsqError
+
+LOOP = trace(
+    "loop",
+    ("red fox", ["a", "x"]),
+    ("the fox", ["a", "x"]),
+    ("Red fox?", ["a", "x"]),
+    ("hen", ["y", "b"]),
+    qrels={"a": 1, "b": 1},
+)
+SHORT = trace("short", ("red fox", ["z", "c"]), qrels={"c": 1})
+
+
+def intents(**labels):
+    moves = pl.DataFrame(schema={"trace": pl.String, "step": pl.UInt32, "move": pl.String})
+    return Labels("model-labelled (m)", pl.DataFrame({"trace": list(labels), "intent": list(labels.values())}), moves)
+
+
+@pytest.mark.parametrize(
+    ("rule", "patience", "saved", "recall_lost"),
+    [
+        ("repeated query", 1, 2, 0.25),  # Step 3 repeats step 1, and is not run.
+        ("repeated query", 2, 0, 0),
+        ("no new keywords", 1, 3, 0.25),
+        ("no new keywords", 2, 2, 0.25),
+        ("no new documents", 1, 2, 0.25),  # Step 2 has to be run to see that it finds nothing new.
+        ("no new documents", 2, 1, 0.25),
+        ("no new documents", 3, 0, 0),
+        ("step budget", 1, 3, 0.25),
+    ],
+)
+def test_stopping_by_hand(rule, patience, saved, recall_lost):
+    row = stopping_curve(traces(LOOP, SHORT, trace("idle"))).set_index(["rule", "patience"]).loc[rule, patience]
+    assert [row.searches_saved, row.recall_lost] == pytest.approx([saved / 5, recall_lost])
+    assert row.traces_stopped == (0.5 if saved else 0)
+
+
+def test_stopping_agrees_with_a_plain_loop(monkeypatch):
+    monkeypatch.setattr(savings, "BATCH_TRACES", 7)
+    random = np.random.default_rng(0)
+
+    def search():
+        return " ".join(random.choice(["fox", "hen", "owl", "the"], 2)), list(
+            random.choice(list("abcde"), random.integers(3))
+        )
+
+    sessions = [[search() for _ in range(random.integers(1, 15))] for _ in range(60)]
+    rules = {
+        "repeated query": lambda now, past: now[0] in [query for query, _ in past],
+        "no new keywords": lambda now, past: (
+            past and set(now[0].split()) <= {"the", *" ".join(q for q, _ in past).split()}
+        ),
+        "no new documents": lambda now, past: set(now[1]) <= {docno for _, docnos in past for docno in docnos},
+        "step budget": lambda now, past: True,
+    }
+
+    def run(searches, rule, patience):
+        streak = 0
+        for i, now in enumerate(searches):
+            streak = streak + 1 if rules[rule](now, searches[:i]) else 0
+            if streak == patience:
+                return searches[: i + (rule in ("no new documents", "step budget"))]
+        return searches
+
+    table = stopping_curve(traces(*(trace(str(i), *searches, qrels={"a": 1}) for i, searches in enumerate(sessions))))
+    assert len(table) == 20
+    for row in table.itertuples():
+        kept = [run(searches, row.rule, row.patience) for searches in sessions]
+        assert row.searches_saved == pytest.approx(1 - sum(map(len, kept)) / sum(map(len, sessions)))
+        assert row.EvidenceRecall == pytest.approx(np.mean([any("a" in d for _, d in searches) for searches in kept]))
+
+
+def test_depth_by_hand():
+    table = depth_curve(traces(LOOP, SHORT)).set_index("policy")
+    assert table["depth"].tolist() == [1] * 4
+    assert table["documents_saved"].tolist() == pytest.approx([0.5, 0.2, 0.3, 0.3])
+    assert table["recall_lost"].to_dict() == {
+        "every search": 0.75,
+        "first search": 0.5,
+        "later searches": 0.25,
+        "halving": 0.25,
+    }
+
+
+def test_depth_by_intent_runs_over_the_labelled_traces():
+    subset = traces(trace("other", ("owl", ["o", "p"]), qrels={"p": 1}), LOOP, SHORT)
+    table = depth_curve(subset, labels=intents(short="Reasoning", loop="Declarative")).set_index("policy")
+    assert table["documents_saved"][4:].to_dict() == pytest.approx({"Declarative traces": 0.4, "Reasoning traces": 0.1})
+    assert table["recall_lost"][4:].tolist() == [0.25, 0.5]
+    assert "model-labelled" in table.attrs["notes"][1]
+    with pytest.raises(AsqError, match="none of the traces"):
+        depth_curve(subset, labels=intents(stranger="Reasoning"))
+
+
+def test_a_log_saves_requested_documents_and_reports_no_loss():
+    log = traces({"qid": "s", "frames": [{"query": "fox", "depth": depth} for depth in (10, 10, 10, 2)]}, log=True)
+    table = depth_curve(log).set_index(["policy", "depth"])
+    assert list(table.columns) == ["documents_saved"]
+    assert table.loc[("halving", 1)].item() == 1 - (10 + 5 + 3 + 1) / 32
+    assert table.loc[("later searches", 5)].item() == 1 - (10 + 5 + 5 + 2) / 32
+    stopping = stopping_curve(log)
+    assert list(stopping.columns) == ["rule", "patience", "searches_saved", "traces_stopped"]
+    assert "no new documents" not in set(stopping["rule"])
+
+
+def test_missing_input_is_named():
+    with pytest.raises(AsqError, match="pipeline="):
+        depth_curve(traces(trace("q", "fox")))
+    with pytest.raises(AsqError, match="no unflagged trace with a search"):
+        stopping_curve(traces(trace("idle"), trace("spliced", "fox", flags=["attempts"])))
+
+
+def test_real_traces_give_the_reference_recall(r1_searcher):
+    table = depth_curve(r1_searcher).set_index(["policy", "depth"])
+    assert table.loc[("every search", 3), "EvidenceRecall"] == pytest.approx(0.8981, abs=5e-5)
