@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from asq_datasets.behaviour.terms import normal, split
+from asq_datasets.behaviour.terms import hashed, normal
 from asq_datasets.traces.traces import Traces
 
 STATES = ("IN", "ADD", "REM", "REP", "DUP", "CH", "OUT")
@@ -18,7 +18,7 @@ def queries_of(traces: Traces) -> pl.DataFrame:
     questions = traces.columns("query").drop_nulls().select("row", step=pl.lit(0, pl.UInt32), query="query")
     if len(questions):
         queries = pl.concat([questions, queries]).sort("row", "step")
-    return queries.lazy().select("row", "step", text=normal(pl.col("query"))).collect(engine="streaming").rechunk()
+    return queries.select("row", "step", text=normal(pl.col("query"))).rechunk()
 
 
 def states(traces: Traces) -> pl.DataFrame:
@@ -46,9 +46,7 @@ def states(traces: Traces) -> pl.DataFrame:
 
 def _subsequences(queries: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
     """Whether each query has the one before as a proper subsequence, and whether it is one of the one before."""
-    lists = queries.select(split(pl.col("text"))).to_series()
-    ids = lists.explode(empty_as_null=False).hash().to_numpy()
-    lengths = lists.list.len().to_numpy().astype(np.int64)
+    lengths, ids = hashed(queries["text"])
     ends = lengths.cumsum()
     later = np.flatnonzero(queries.select(FOLLOWS).to_series().to_numpy())
     later = later[(lengths[later] != lengths[later - 1]) & (lengths[later] > 0) & (lengths[later - 1] > 0)]

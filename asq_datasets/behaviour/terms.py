@@ -4,6 +4,9 @@ A combining mark stays with the letter before it. Hindi and Thai write vowels th
 different words equal.
 """
 
+from collections.abc import Iterable
+
+import numpy as np
 import polars as pl
 
 # One space between two terms is left alone, so most of a text needs no replacing.
@@ -39,3 +42,14 @@ def split(normalised: pl.Expr) -> pl.Expr:
 def terms(text: pl.Expr) -> pl.Expr:
     """The list of a text's terms, in order. A null text has none."""
     return split(normal(text))
+
+
+def hashed(normalised: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    """The number of terms in each `normal` text, and a 64-bit hash of every term, in order."""
+    lists = normalised.to_frame("text").select(split(pl.col("text"))).to_series()
+    return lists.list.len().to_numpy().astype(np.int64), lists.explode(empty_as_null=False).hash().to_numpy()
+
+
+def among(hashes: np.ndarray, words: Iterable[str]) -> np.ndarray:
+    """Which `hashed` terms are one of these words."""
+    return pl.Series(hashes).is_in(pl.Series(list(words)).hash().implode()).to_numpy()

@@ -1,0 +1,265 @@
+"""`analyze`: the behaviour analyses of the ASQ and DRGym papers, for one subset or several side by side."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pandas as pd
+import polars as pl
+
+from asq_datasets.behaviour import breakdowns, pace, transitions, wording
+from asq_datasets.behaviour.answers import answer_scores
+from asq_datasets.behaviour.batching import stacked
+from asq_datasets.behaviour.labels import Labels, read_labels
+from asq_datasets.behaviour.reformulation import LEXICAL
+from asq_datasets.behaviour.resampling import mean_with_interval
+from asq_datasets.behaviour.results import TABLES
+from asq_datasets.behaviour.subset import Lacking, Subset
+from asq_datasets.errors import AsqError, at_least_one, unknown
+from asq_datasets.files.cache import StrPath
+from asq_datasets.traces.traces import Traces
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from asq_datasets.pipelines.catalogue import PipelineLike
+
+LabelsLike = Labels | StrPath | None
+
+
+def analyze(
+    traces: Traces | Sequence[Traces] | Mapping[str, Traces],
+    *,
+    labels: LabelsLike | Sequence[LabelsLike] = None,
+    pipeline: "PipelineLike | None" = None,
+    k: int | None = None,
+    document_chars: int | None = None,
+    titles: bool | None = None,
+    human: pd.DataFrame | StrPath | None = None,
+) -> "Analysis":
+    """Analyse one subset or log, or a list or dict of them. Nothing is computed until a result is asked for.
+
+    Args:
+        labels: What `asq.label` returned, or its file; for several subsets, one each. Without it, moves are lexical.
+        pipeline: Replay the searches through this for their documents, in place of the logged rankings.
+        k: Documents per search. By default the logged depth, else 3.
+        document_chars: How much of each document's text the agent saw. By default, what the subset records.
+        titles: Whether it saw their titles. By default, what the subset records.
+        human: A transition matrix of human searchers (a frame, or a table's file), to show beside the agents'.
+    """
+    from asq_datasets.replaying.replay import by_name
+
+    at_least_one(k=k, document_chars=document_chars)
+    named = by_name(traces)
+    each = [None] * len(named) if labels is None else labels if isinstance(labels, list | tuple) else [labels]
+    if len(each) != len(named):
+        raise AsqError(f"There are {len(named)} subsets and {len(each)} sets of labels. Give one for each, in order.")
+    if taken := {transitions.POOLED, transitions.AVERAGED, transitions.HUMAN}.intersection(named):
+        raise AsqError(
+            f"The name {taken.pop()!r} is kept for a transition matrix. Give that subset another, in a dict."
+        )
+    subsets = {}
+    for (name, whole), given in zip(named.items(), each, strict=True):
+        usable = whole.where(whole.lengths("flags") == 0)
+        if not len(usable):
+            raise AsqError(f"{name} has no {'unflagged ' if len(whole) else ''}traces here. Choose another split.")
+        read = read_labels(given) if isinstance(given, str | os.PathLike) else given
+        subsets[name] = Subset(usable, read, pipeline, k, document_chars, titles)
+        if flagged := len(whole) - len(usable):
+            subsets[name].notes.append(f"{flagged:,} flagged traces of {name} are left out; `asq show` says why.")
+    matrix = None if human is None else transitions.human_matrix(human)
+    return Analysis(subsets, side_by_side=not isinstance(traces, Traces), human=matrix)
+
+
+class Analysis:
+    """Each result is a pandas frame, computed on first use. Of several subsets, its index starts with `subset`.
+
+    A subset that lacks a result's input is left out of it, with a note; if all do, the error says what to pass.
+    """
+
+    def __init__(self, subsets: dict[str, Subset], *, side_by_side: bool, human: pd.DataFrame | None) -> None:
+        self._subsets, self._side_by_side, self._human = subsets, side_by_side, human
+        self._notes: list[str] = []
+
+    def __repr__(self) -> str:
+        return f"Analysis({', '.join(self._subsets)}; results: {', '.join(TABLES)})"
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._subsets)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader should know about the results computed so far."""
+        return list(dict.fromkeys([*(note for s in self._subsets.values() for note in s.notes), *self._notes]))
+
+    def tables(self, names: Iterable[str] = TABLES) -> dict[str, pd.DataFrame]:
+        """Those of the named results (by default, all) that the data allows. No corpus is downloaded for them."""
+        collections = (subset.traces.collection for subset in self._subsets.values() if subset.has_rankings)
+        at_hand = all(c.documents_at_hand or not c.has_documents for c in collections if c)
+        found = {}
+        for name in names:
+            if name not in TABLES:
+                raise unknown("table", name, TABLES)
+            if at_hand or not name.startswith("ctar"):
+                with suppress(Lacking):
+                    found[name] = getattr(self, name)
+            else:
+                self._notes.append("CTAR is left out, since it would fetch the documents. Ask for it by name.")
+        return found
+
+    def plot(self, name: str) -> "Figure":
+        """A matplotlib figure of one result, with a panel or a line for each subset. Needs the `plot` extra."""
+        from asq_datasets.reports.plots import plot
+
+        return plot(self, name)
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """The ASQ paper's Table 2: a line per subset."""
+        return self._lines(lambda s: wording.summary(s.traces, s.wording["agent"]))
+
+    @cached_property
+    def transitions(self) -> pd.DataFrame:
+        """Counts, zeros included: rows IN to CH, columns ADD to OUT."""
+        return self._each(lambda s: transitions.counts(s.transitions))
+
+    @cached_property
+    def transition_matrix(self) -> pd.DataFrame:
+        """Probabilities. Several subsets are followed by `pooled` and `averaged`; a given matrix is `human`."""
+        found = transitions.matrices({name: transitions.counts(s.transitions) for name, s in self._subsets.items()})
+        return self._stack(found if self._human is None else {**found, transitions.HUMAN: self._human})
+
+    @cached_property
+    def transition_intervals(self) -> pd.DataFrame:
+        """A line for each cell of the matrix, with a 95% bootstrap interval over traces."""
+        tallies = {name: transitions.counts_by_group(s.transitions, s.groups) for name, s in self._subsets.items()}
+        return self._stack(transitions.intervals(tallies))
+
+    @cached_property
+    def transitions_by_step(self) -> pd.DataFrame:
+        """Counts, by the step that they arrive at. `OUT` is the step after a trace's last search."""
+        return self._each(lambda s: transitions.counts_by_step(s.transitions))
+
+    @cached_property
+    def states_by_step(self) -> pd.DataFrame:
+        """Of the `traces` that go on to a step or end there, the share in each state."""
+        return self._each(lambda s: transitions.shares_by_step(s.transitions))
+
+    @cached_property
+    def queries(self) -> pd.DataFrame:
+        """The human questions against the agent's searches."""
+
+        def compare(subset: Subset) -> pd.DataFrame:
+            subset.need(any(found.totals["queries"] for found in subset.wording.values()), "queries")
+            within = subset.reformulations.set_sorted("row").group_by("row").agg(pl.col("similarity").mean())
+            return wording.comparison(subset.traces, subset.wording, within.select(pl.mean("similarity")).item())
+
+        return self._each(compare)
+
+    @cached_property
+    def answers(self) -> pd.DataFrame:
+        """Exact match and F1 of the logged answers, over the traces with a gold answer. No answer scores 0."""
+
+        def score(subset: Subset) -> pd.DataFrame:
+            remedy = "Give collection= (--collection) whose questions have them."
+            subset.need(subset.traces.lengths("gold_answers").any(), "gold answers", remedy)
+            scores = stacked(subset.traces, answer_scores)
+            row: dict[str, float] = {"traces": len(scores), "answered": int(scores["answered"].sum())}
+            for name in ("exact_match", "f1"):
+                row |= mean_with_interval(name, scores[name].to_numpy(), subset.groups[scores["row"].to_numpy()])
+            return pd.DataFrame([row])
+
+        return self._lines(score)
+
+    @cached_property
+    def sessions(self) -> pd.DataFrame:
+        """The DRGym paper's figures for session length, gaps and depth: a line per subset."""
+        return self._lines(lambda s: pace.sessions(s.traces.search_counts, s.pace))
+
+    @cached_property
+    def lengths(self) -> pd.DataFrame:
+        """Traces by their number of searches."""
+        return self._each(lambda s: pace.lengths_table(s.traces.search_counts))
+
+    @cached_property
+    def gaps(self) -> pd.DataFrame:
+        """Seconds between adjacent searches."""
+        return self._each(lambda s: pace.gaps_table(s.paced("gap", "the times of adjacent searches")))
+
+    @cached_property
+    def depths(self) -> pd.DataFrame:
+        """Searches by the number of documents that they asked for."""
+        return self._each(lambda s: pace.depths_table(s.paced("depth", "each search's retrieval_depth")))
+
+    @cached_property
+    def moves(self) -> pd.DataFrame:
+        """Each move's share of adjacent pairs, with their similarity, drift and result overlap."""
+        return self._of_moves(breakdowns.by_move)
+
+    @cached_property
+    def moves_by_step(self) -> pd.DataFrame:
+        return self._of_moves(breakdowns.by_step)
+
+    @cached_property
+    def intents(self) -> pd.DataFrame:
+        return self._each(breakdowns.by_intent)
+
+    @cached_property
+    def moves_by_intent(self) -> pd.DataFrame:
+        return self._of_moves(lambda s: breakdowns.by_move(s, "intent"))
+
+    @cached_property
+    def intents_by_step(self) -> pd.DataFrame:
+        return self._of_moves(lambda s: breakdowns.by_step(s, "intent"))
+
+    @cached_property
+    def ctar(self) -> pd.DataFrame:
+        """Last-step and aggregated CTAR beside their shuffled controls, for `all` steps and by move."""
+        return self._of_moves(lambda s: breakdowns.ctar(s, "move"))
+
+    @cached_property
+    def ctar_intervals(self) -> pd.DataFrame:
+        return self._each(breakdowns.ctar_intervals)
+
+    @cached_property
+    def ctar_by_step(self) -> pd.DataFrame:
+        return self._each(lambda s: breakdowns.ctar(s, "step"))
+
+    @cached_property
+    def ctar_by_intent(self) -> pd.DataFrame:
+        return self._each(lambda s: breakdowns.ctar(s, "intent"))
+
+    @cached_property
+    def ctar_per_search(self) -> pd.DataFrame:
+        """The values behind the means: a line for each search with new terms. It is not among the `tables`."""
+        return self._each(breakdowns.ctar_steps)
+
+    def _each(self, compute: Callable[[Subset], pd.DataFrame]) -> pd.DataFrame:
+        found, errors = {}, []
+        for name, subset in self._subsets.items():
+            try:
+                found[name] = compute(subset)
+            except Lacking as error:
+                errors.append(error)
+        if not found:
+            raise errors[0]
+        self._notes += [str(error).replace("This needs", "A table needs", 1) for error in errors]
+        return self._stack(found)
+
+    def _lines(self, compute: Callable[[Subset], pd.DataFrame]) -> pd.DataFrame:
+        table = self._each(compute)
+        return table.droplevel(1) if self._side_by_side else table.set_axis(pd.Index(self.names, name="subset"))
+
+    def _of_moves(self, compute: Callable[[Subset], pd.DataFrame]) -> pd.DataFrame:
+        table = self._each(compute)
+        if (table["labeller"] == LEXICAL).any():
+            self._notes.append("Lexical moves compare terms, not meaning: a paraphrase counts as Exploration.")
+        return table
+
+    def _stack(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+        if self._side_by_side or len(tables) > 1:
+            return pd.concat(tables, names=["subset"])
+        return next(iter(tables.values()))

@@ -1,0 +1,174 @@
+"""One subset under analysis: the passes over its text, each made at most once and kept as a few numbers per search."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from asq_datasets.behaviour import ctar, pace, transitions, wording
+from asq_datasets.behaviour.batching import stacked
+from asq_datasets.behaviour.evidence import check_logged, rankings_of
+from asq_datasets.behaviour.labels import INTENTS, Labels
+from asq_datasets.behaviour.reformulation import LEXICAL, MOVE, reformulations, result_overlap
+from asq_datasets.behaviour.resampling import groups_of
+from asq_datasets.errors import AsqError
+from asq_datasets.traces.traces import Traces
+
+if TYPE_CHECKING:
+    from asq_datasets.behaviour.documents import KeepTexts
+    from asq_datasets.pipelines.catalogue import PipelineLike
+
+
+class Lacking(AsqError):
+    """A subset does not have what one analysis needs. The others are unaffected."""
+
+
+@dataclass(frozen=True, eq=False)
+class Subset:
+    traces: Traces
+    labels: Labels | None
+    pipeline: "PipelineLike | None"
+    k: int | None
+    document_chars: int | None
+    titles: bool | None
+    notes: list[str] = field(default_factory=list)
+
+    def need(self, condition: object, what: str, remedy: str = "") -> None:
+        if not condition:
+            raise Lacking(f"This needs {what}, and {self.traces.name} has none. {remedy}".strip())
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        return groups_of(self.traces)
+
+    @cached_property
+    def transitions(self) -> pl.DataFrame:
+        return stacked(self.traces, transitions.transitions)
+
+    @cached_property
+    def wording(self) -> dict[str, wording.Wording]:
+        return wording.wording(self.traces)
+
+    @cached_property
+    def pace(self) -> pl.DataFrame:
+        return stacked(self.traces, pace.pace)
+
+    def paced(self, column: str, what: str) -> pl.DataFrame:
+        self.need(self.pace[column].count(), what, "Only logs with DRGym's columns record that.")
+        return self.pace
+
+    @cached_property
+    def reformulations(self) -> pl.DataFrame:
+        return stacked(self.traces, reformulations)
+
+    @property
+    def labeller(self) -> str:
+        """Who labelled the moves."""
+        return self.labels.labeller if self.labels and len(self.labels.moves) else LEXICAL
+
+    @property
+    def has_rankings(self) -> bool:
+        return self.pipeline is not None or self.traces.logged_depth is not None
+
+    @cached_property
+    def moves(self) -> pl.DataFrame:
+        """The `reformulations`, with the labels' `move` if there is one, and `overlap` if there are rankings."""
+        self.need(len(self.reformulations), "traces with two or more searches")
+        moves = self.reformulations
+        if self.labeller != LEXICAL:
+            given = self._labelled[1].select("row", "step", pl.col("move").cast(MOVE))
+            moves = moves.drop("move").join(given, on=["row", "step"], how="left", maintain_order="left")
+        if self.has_rankings:
+            overlap = result_overlap(self.traces, self.rankings)
+            moves = moves.with_columns(overlap=pl.when(~pl.col("row").is_in(self._unranked.implode())).then(overlap))
+        return moves
+
+    @cached_property
+    def intents(self) -> pl.DataFrame:
+        """`row` and `intent` of each labelled trace."""
+        remedy = "Run `asq label`, and give its file as labels= (--labels)."
+        self.need(self.labels and len(self._labelled[0]), "labelled intents", remedy)
+        return self._labelled[0].select("row", pl.col("intent").cast(pl.Enum(INTENTS)))
+
+    def need_rankings(self) -> None:
+        if not self.has_rankings:
+            try:
+                check_logged(self.traces)
+            except AsqError as error:
+                raise Lacking(str(error)) from None
+
+    @cached_property
+    def rankings(self) -> pl.DataFrame:
+        self.need_rankings()
+        if self.pipeline is None or self._has_documents:
+            return rankings_of(self.traces, self.pipeline, self.k)
+        from asq_datasets.pipelines.catalogue import named_pipelines
+
+        (transformer,) = named_pipelines([self.pipeline], self.traces.collection).values()
+        return rankings_of(self.traces, transformer >> self._kept, self.k)
+
+    @cached_property
+    def adoption(self) -> pl.DataFrame:
+        """The CTAR of each step at which it is defined, with the step's `move`."""
+        from asq_datasets.behaviour.documents import View
+
+        moves, rankings, name = self.moves, self.rankings, self.traces.name
+        view = View.of(self.traces, self.document_chars, self.titles)
+        if self._has_documents:
+            corpus = self.traces.needs_collection("CTAR").corpus()
+            rates, lacking = ctar.adoption(self.traces, rankings, lambda docnos: view(corpus.get(docnos)))
+        else:
+            kept = view(self._kept.documents())
+            remedy = "Give collection= (--collection), or a pipeline= (--pipeline) whose results have a `text` column."
+            self.need(len(kept), "the text of the documents", remedy)
+            rates, lacking = ctar.adoption(
+                self.traces, rankings, lambda d: kept.filter(pl.col("docno").is_in(d.implode()))
+            )
+        rates = rates.filter(~pl.col("row").is_in(self._unranked.implode()))
+        if count := lacking["row"].n_unique():
+            problem = (
+                f"{count:,} traces of {name} read documents whose text is not there, such as {lacking['docno'][0]!r}"
+            )
+            if count > rates["row"].n_unique():
+                raise Lacking(f"{problem}. Give the collection= (--collection) that the agent was run on.")
+            self.notes.append(f"{problem}; CTAR leaves them out.")
+        self.need(len(rates), "a later search with new terms")
+        origin = "logged" if self.pipeline is None else "replayed (the agent did not see them)"
+        self.notes.append(f"CTAR of {name} reads {view}, at depth {rankings['rank'].to_numpy().max()}, as {origin}.")
+        return rates.join(moves.select("row", "step", "move"), on=["row", "step"], maintain_order="left")
+
+    @property
+    def _has_documents(self) -> bool:
+        return self.traces.collection is not None and self.traces.collection.has_documents
+
+    @cached_property
+    def _kept(self) -> "KeepTexts":
+        from asq_datasets.behaviour.documents import KeepTexts
+        from asq_datasets.replaying.replay import default_depth
+
+        return KeepTexts(self.k or default_depth([self.traces]))
+
+    @cached_property
+    def _unranked(self) -> pl.Series:
+        """The traces with a search whose ranking was not logged, which is not the same as an empty one."""
+        if self.pipeline is not None:
+            return pl.Series(dtype=pl.UInt32)
+        return self.traces.search_table("docnos").filter(pl.col("docnos").is_null())["row"].unique()
+
+    @cached_property
+    def _labelled(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The labels' intents and moves for these traces, with `row`."""
+        assert self.labels
+        ids = self.traces.columns("qid").with_columns(searches=self.traces.search_counts)
+        intents, moves = (
+            t.join(ids, left_on="trace", right_on="qid") for t in (self.labels.intents, self.labels.moves)
+        )
+        if not len(intents) + len(moves) or (moves["step"] > moves["searches"]).any():
+            raise AsqError(
+                f"The labels are not those of {self.traces.name}: they name "
+                f"{'steps that it does not have' if len(moves) else 'none of its traces'}. "
+                "Give the file that `asq label` wrote for these traces."
+            )
+        return intents.drop("trace"), moves.drop("trace")
