@@ -1,0 +1,86 @@
+"""Reciprocal rank fusion (Cormack, Clarke and Büttcher 2009)."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+import polars as pl
+import pyterrier as pt
+
+from asq_datasets.collection.base import Collection
+from asq_datasets.errors import AsqError, at_least_one
+from asq_datasets.pipelines.catalogue import PipelineLike, default_pipeline, describe, named_pipelines
+from asq_datasets.pipelines.rankings import as_ids, ranked, slot
+from asq_datasets.pipelines.stages import run_stages, stages_of
+
+
+def fusion(
+    collection: Collection,
+    *,
+    of: Sequence[PipelineLike] | None = None,
+    constant: float = 60,
+    weight: float = 0.5,
+    depth: int = 100,
+) -> pt.Transformer:
+    """Score a document by Σ w / (`constant` + rank), with ranks from 1, over the top `depth` of each pipeline.
+
+    `of` defaults to the default BM25 and `dense`. The first has w = `weight` and each other one w = 1 - `weight`.
+    """
+    at_least_one(depth=depth)
+    of = [default_pipeline(), "dense"] if of is None else of
+    if not isinstance(of, list | tuple) or len(of) < 2:
+        raise AsqError(f"Fusion needs a list of two or more pipelines, such as of=['pisa', 'dense'], not {of!r}.")
+    if not (isinstance(constant, int | float) and isinstance(weight, int | float) and constant >= 0 <= weight <= 1):
+        raise AsqError(
+            f"Fusion needs a constant of at least 0 and a weight from 0 to 1, not {constant!r} and {weight!r}."
+        )
+    members = named_pipelines({f"{n} of the fusion": member for n, member in enumerate(of, start=1)}, collection)
+    return Fusion(tuple(members.values()), constant, weight, depth)
+
+
+@dataclass(eq=False, repr=False)
+class Fusion(pt.Transformer):
+    """Nothing is stored here: built-in members store their own results, and fusing them again costs little.
+
+    Ties go to the document that the earlier member ranks higher.
+    """
+
+    members: tuple[pt.Transformer, ...]
+    constant: float
+    weight: float
+    depth: int
+    keep: int | None = None
+
+    @property
+    def uses_trace(self) -> bool:
+        return any(getattr(s.transformer, "uses_trace", False) for member in self.members for s in stages_of(member))
+
+    @property
+    def share_key(self) -> Hashable:
+        tokens = tuple(tuple(stage.token for stage in stages_of(member)) for member in self.members)
+        return "fusion", tokens, self.constant, self.weight, self.depth, self.keep
+
+    def fuse_rank_cutoff(self, k: int) -> "Fusion":
+        return replace(self, keep=min(k, self.keep or k))
+
+    def transform(self, topics: pd.DataFrame) -> pd.DataFrame:
+        pt.validate.query_frame(topics, extra_columns=["query"])
+        qids, votes = as_ids(topics["qid"]), []
+        for number, member in enumerate(self.members):
+            if weight := 1 - self.weight if number else self.weight:
+                run = ranked(run_stages(stages_of(member, self.depth), topics), qids, self.depth)
+                run = run.unique(["search", "docno"], keep="first", maintain_order=True)
+                votes.append(run.select("search", "docno", score=weight / (self.constant + pl.col("rank"))))
+        # Rounding makes a tie of sums that differ only in the order of their terms.
+        rows = pl.concat(votes).group_by("search", "docno", maintain_order=True).agg(pl.sum("score").round(14))
+        rows = rows.sort("search", "score", descending=[False, True], maintain_order=True)
+        rows = rows.with_columns(rank=slot("search").cast(pl.Int64) - 1)
+        rows = rows if self.keep is None else rows.filter(pl.col("rank") < self.keep)
+        asked = topics.iloc[rows["search"].to_numpy()].reset_index(drop=True)
+        return pd.concat([asked, rows.drop("search").to_pandas()], axis=1)
+
+    def __repr__(self) -> str:
+        return (
+            f"reciprocal rank fusion (constant={self.constant:g}, weight={self.weight:g}, depth={self.depth}) of "
+            + " and ".join(f"[{describe(member)}]" for member in self.members)
+        )

@@ -1,0 +1,128 @@
+"""BM25 on Terrier, set up as ASQ had it: the text alone, Porter stems and Terrier's stop words."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import polars as pl
+import pyterrier as pt
+
+from asq_datasets.collection.base import Collection
+from asq_datasets.errors import AsqError, require
+from asq_datasets.files.cache import cached, need_disk
+from asq_datasets.pipelines.lexical import LexicalEngine, check_bm25
+from asq_datasets.pipelines.rankings import as_ids
+from asq_datasets.pipelines.stored import DEFAULT_DEPTH, StoredRetriever
+
+TERRIER, HELPER = "5.11", "0.0.8"
+
+
+def terrier(collection: Collection, *, k1: float = 1.2, b: float = 0.75, depth: int = DEFAULT_DEPTH) -> pt.Transformer:
+    check_bm25(k1, b)
+    start_java()
+    return StoredRetriever(Terrier(collection.corpus(), float(k1), float(b), pt.terrier.version()), depth)
+
+
+@dataclass(frozen=True)
+class Terrier(LexicalEngine):
+    k1: float
+    b: float
+    version: str
+
+    batch_size = 1000
+
+    @property
+    def key(self) -> object:
+        return self._index_key, self.k1, self.b
+
+    @property
+    def settings(self) -> str:
+        return f"Terrier {self.version} BM25 (k1={self.k1:g}, b={self.b:g}; text only; Porter; Terrier's stop words)"
+
+    def analyse(self, word: str) -> list[str]:
+        """All that Terrier's English tokeniser looks at. Nothing of its query languages is left."""
+        return re.findall("[A-Za-z0-9]+", word)
+
+    def search(self, queries: pl.Series, depth: int) -> pl.DataFrame:
+        start_java()
+        controls = {"bm25.k_1": str(self.k1), "bm25.b": str(self.b)}
+        retriever = pt.terrier.Retriever(_opened(self.folder), wmodel="BM25", controls=controls, num_results=depth)
+        # The tokeniser also drops the odd words, such as long numbers, that it kept out of the index.
+        texts = [" ".join(retriever.tokeniser.getTokens(key)) for key in self.query_keys(queries)]
+        topics = pd.DataFrame([(str(n), text) for n, text in enumerate(texts) if text], columns=["qid", "query"])
+        found = retriever.transform(topics)
+        searches, rows = (as_ids(found[name]).cast(pl.UInt32).to_numpy() for name in ("qid", "docno"))
+        return self.results(searches, rows, found["score"].to_numpy("float64"))
+
+    @cached_property
+    def folder(self) -> Path:
+        """An index that `pt.terrier.Retriever` opens. Its docnos are the corpus's row numbers."""
+        return cached("indexes", self._index_key, self._index)
+
+    @property
+    def _index_key(self) -> object:
+        return "terrier", self.corpus.key, self.version
+
+    def _index(self, folder: Path) -> None:
+        fed = 0
+
+        def documents() -> Iterator[dict[str, str]]:
+            nonlocal fed
+            for batch in self.corpus.batches("Indexing with Terrier"):
+                yield from batch.select(pl.col("row").cast(pl.String).alias("docno"), "text").iter_rows(named=True)
+                fed += len(batch)
+
+        need_disk(self.corpus.bytes + 2**20, "The Terrier index")
+        pt.terrier.IterDictIndexer(
+            str(folder),
+            meta={"docno": 10},
+            meta_reverse=[],
+            type=pt.terrier.IndexingType.SINGLEPASS,
+            properties={"ignore.empty.documents": "true"},
+        ).index(documents())
+        need_disk(2**20, "The Terrier index")  # Terrier logs a failed write and goes on.
+        if fed != len(self.corpus):  # Its feeder is a thread, whose failure looks like the last document.
+            raise AsqError(f"Terrier was given {fed:,} of the {len(self.corpus):,} documents. Try again.")
+
+
+def start_java() -> None:
+    """Start the JVM with Terrier in it, unless the user has."""
+    require("jnius_config", "terrier")
+    if problem := _start():
+        raise AsqError(
+            f"Terrier could not start ({problem}). It needs Java 11 or later, on PATH or in JAVA_HOME, and two jars "
+            f"from Maven Central. Without a network, put terrier-assemblies-{TERRIER}-jar-with-dependencies.jar and "
+            f"terrier-python-helper-{HELPER}.jar in ~/.pyterrier. The pipeline 'tantivy' needs neither."
+        )
+
+
+@cache
+def _start() -> str | None:
+    """What went wrong, if anything. A process gets one try."""
+    if pt.java.started():
+        return None
+    # With no version, PyTerrier would ask Maven Central for the newest.
+    for name, version in (("terrier_version", TERRIER), ("helper_version", HELPER)):
+        pt.terrier.java.configure[name] = pt.terrier.java.configure[name] or version
+    pt.java.set_redirect_io(False)
+    pt.java.set_log_level("ERROR")
+    pt.java.add_option("-Xrs")  # Leaves Ctrl-C to Python.
+    try:
+        with redirect_stdout(sys.stderr):
+            pt.java.init()
+    except Exception as error:  # pyjnius raises a bare Exception where it finds no Java.
+        return " ".join(str(error).split())
+    pt.java.J.System.setOut(pt.java.J.System.err)
+    return None
+
+
+@lru_cache(maxsize=2)
+def _opened(folder: Path) -> Any:
+    """One copy serves every setting. The postings stay on disk, so a large corpus needs no large heap."""
+    return pt.terrier.IndexFactory.of(str(folder), memory=["lexicon", "meta"])
