@@ -1,15 +1,25 @@
 """A data set's files, in a local folder or in a Hub repository at one recorded commit."""
 
+import errno
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from asq_datasets.errors import AsqError
 from asq_datasets.files.cache import StrPath, digest, home, stamp, write_text
+
+if TYPE_CHECKING:
+    from huggingface_hub import HfApi
+
+T = TypeVar("T")
+REPOSITORY_ID = r"\w[\w.-]*/\w[\w.-]*"
+_LONGEST_WAIT = 60
 
 
 @dataclass(frozen=True)
@@ -41,7 +51,7 @@ class Repository:
             if revision:
                 raise AsqError(f"revision={revision!r} needs a Hub repository, but {location} is a local folder.")
             return cls.local(folder)
-        if isinstance(source, os.PathLike) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", location):
+        if isinstance(source, os.PathLike) or not re.fullmatch(REPOSITORY_ID, location):
             raise AsqError(f"The source {location!r} is neither a folder nor a Hub repository (owner/name).")
         unlisted = cls(location, None, (), variable, cache_dir, token)
         recorded = unlisted._recorded(revision)
@@ -66,12 +76,9 @@ class Repository:
 
     def latest(self, revision: str | None = None) -> "Repository":
         """Ask the Hub what the repository holds now."""
-        from huggingface_hub import HfApi
-
-        with self._asking("its files"):
-            api = HfApi(endpoint=_endpoint(), token=self.token)
-            info = api.dataset_info(self.location, revision=revision, timeout=30)
-        return self._at(str(info.sha), [sibling.rfilename for sibling in info.siblings or []])
+        with self._asking("the list of files"):
+            info = patiently(hub_client(self.token).dataset_info, self.location, revision=revision, timeout=30)
+        return self.at(str(info.sha), [sibling.rfilename for sibling in info.siblings or []])
 
     def record(self, revision: str | None = None) -> None:
         """Make this commit the one that `revision` (by default, no revision) opens from now on."""
@@ -89,21 +96,14 @@ class Repository:
             raise AsqError(f"{self.location} has no file {file}.")
         if self.revision is None:
             return Path(self.location, file)
-        from huggingface_hub import hf_hub_download
-
+        downloads = home(self.cache_dir) / "downloads"
         with self._asking(file):
-            path = hf_hub_download(
-                self.location,
-                file,
-                repo_type="dataset",
-                revision=self.revision,
-                cache_dir=home(self.cache_dir) / "downloads",
-                token=self.token,
-                endpoint=_endpoint(),
+            path = hub_client(self.token).hf_hub_download(
+                self.location, file, repo_type="dataset", revision=self.revision, cache_dir=downloads
             )
         return Path(path)
 
-    def _at(self, revision: str, files: Iterable[str]) -> "Repository":
+    def at(self, revision: str, files: Iterable[str]) -> "Repository":
         return Repository(self.location, revision, tuple(sorted(files)), self.variable, self.cache_dir, self.token)
 
     def _record_path(self, revision: str | None) -> Path:
@@ -111,25 +111,32 @@ class Repository:
 
     def _recorded(self, revision: str | None) -> "Repository | None":
         path = self._record_path(revision)
-        return self._at(**json.loads(path.read_bytes())) if path.exists() else None
+        return self.at(**json.loads(path.read_bytes())) if path.exists() else None
 
     @contextmanager
     def _asking(self, what: str) -> Iterator[None]:
-        from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
+        from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 
         try:
             yield
         except RevisionNotFoundError as error:
             raise AsqError(f"The Hub data set {self.location} has no such revision.") from error
+        except GatedRepoError as error:
+            raise AsqError(
+                f"The Hub data set {self.location} is gated. Ask for access on its page, and set HF_TOKEN."
+            ) from error
         except RepositoryNotFoundError as error:
             raise AsqError(
                 f"{self.location!r} is not a local folder, and the Hub shows no such data set. "
                 "Check the name; if it is private, set HF_TOKEN."
             ) from error
         except Exception as error:  # The client raises its HTTP library's errors, whichever library that is.
-            reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+            if status_of(error) == 401:
+                raise AsqError("The Hub refused your token. Run `hf auth login`, or mend HF_TOKEN.") from error
+            if getattr(error, "errno", None) == errno.ENOSPC:
+                raise
             raise _Unreachable(
-                f"Could not get {what} from the Hub data set {self.location} ({reason}). With a network, run "
+                f"Could not get {what} from the Hub data set {self.location} ({reason_for(error)}). With a network, run "
                 f"`hf download {self.location} --repo-type dataset --local-dir DIR`; then give that folder as "
                 f"source= (--source) or in {self.variable}."
             ) from error
@@ -137,6 +144,39 @@ class Repository:
 
 class _Unreachable(AsqError):
     pass
+
+
+def hub_client(token: str | bool | None) -> "HfApi":
+    from huggingface_hub import HfApi
+
+    return HfApi(endpoint=_endpoint(), token=token)
+
+
+def patiently(request: Callable[..., T], *args: Any, **options: Any) -> T:
+    """Wait out a short rate limit. The client does so itself only for the transfer of files."""
+    for attempt in range(4):
+        try:
+            return request(*args, **options)
+        except Exception as error:
+            if status_of(error) != 429:
+                raise
+            asked = error.response.headers.get("Retry-After", "")  # type: ignore[attr-defined]
+            wait = int(asked) if asked.isdecimal() else 2**attempt
+            if wait > _LONGEST_WAIT:
+                raise
+            time.sleep(wait)
+    return request(*args, **options)
+
+
+def status_of(error: BaseException) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def reason_for(error: BaseException) -> str:
+    """The Hub's own words where it answered, and otherwise the client's, on one line."""
+    if status := status_of(error):
+        return f"HTTP {status}: {getattr(error, 'server_message', None) or 'no reason given'}"[:300]
+    return " ".join(str(error).split())[:300] or type(error).__name__
 
 
 def _endpoint() -> str:

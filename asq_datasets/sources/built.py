@@ -1,24 +1,96 @@
-"""Read the Parquet configs that `asq build` and `asq push` write."""
+"""Read the configs that `asq build` and `asq push` write.
 
-from collections.abc import Iterable
-from pathlib import Path
+A config is a folder with a manifest: `data/NAME/` with Parquet shards, or a folder of ASQ's TSV files under `traces/`.
+The manifest is written last and names every shard, so files that it does not name are never read.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from asq_datasets.collection.base import Collection
+from asq_datasets.collection.catalogue import open_collection
+from asq_datasets.errors import AsqError
 from asq_datasets.files.repository import Repository
-from asq_datasets.sources.source import Source
+from asq_datasets.files.tables import read_json
+from asq_datasets.sources import release
+from asq_datasets.sources.source import Source, check_version
+from asq_datasets.traces.schema import SPLITS, conform
+
+MANIFEST = "asq_config.json"
+Manifest = dict[str, Any]
+
+_FIELDS = {"layout": str, "collection": str | None, "info": dict, "splits": dict, "audit": dict, "statistics": dict}
 
 
 def config_folders(files: Iterable[str]) -> dict[str, str]:
-    return {}
+    """Config name to folder, for every folder that has a manifest."""
+    files = tuple(files)
+    folders = {PurePosixPath(file).parent for file in files if file.endswith(f"/{MANIFEST}")}
+    tables = {
+        name: folder for name, folder in release.subset_folders(files).items() if PurePosixPath(folder) in folders
+    }
+    return tables | {folder.name: str(folder) for folder in sorted(folders) if str(folder.parent) == "data"}
 
 
 def is_config(folder: Path) -> bool:
-    return False
+    return (folder / MANIFEST).is_file()
 
 
 def open_config(repository: Repository, name: str, collection: Collection | None) -> Source:
-    raise NotImplementedError
+    return _open(repository, config_folders(repository.files)[name], name, collection)
 
 
 def open_folder(folder: Path, collection: Collection | None) -> Source:
-    raise NotImplementedError
+    layout = release.layout_of(folder)
+    return _open(Repository.local(folder), "", release.config_name(layout) if layout else folder.name, collection)
+
+
+def read_manifest(repository: Repository, folder: str) -> Manifest:
+    manifest = read_json(repository.fetch(str(PurePosixPath(folder, MANIFEST))))
+    where = PurePosixPath(repository.location, folder, MANIFEST)
+    check_version(manifest if isinstance(manifest, dict) else {}, str(where))
+    for name, kind in _FIELDS.items():
+        if name not in manifest or not isinstance(manifest[name], kind):  # type: ignore[arg-type]
+            raise AsqError(f"{where} has no valid {name!r}. Build or push that config again.")
+    return dict(manifest)
+
+
+def _open(repository: Repository, folder: str, name: str, collection: Collection | None) -> Source:
+    manifest = read_manifest(repository, folder)
+    info = {**manifest["info"], "source": repository.location, "revision": repository.revision}
+    documents = collection or _remembered(manifest["collection"])
+    if manifest["layout"] == "asq":
+        return replace(release.open_subset(repository, folder, name, documents), info=info)
+    splits = [manifest["splits"][split] for split in SPLITS if split in manifest["splits"]]
+    shards = {str(PurePosixPath(folder, file)): rows for split in splits for file, rows in split.items()}
+
+    def read(counts: dict[str, int]) -> Iterator[pa.Table]:
+        for file, rows in shards.items():
+            yield from _read_shard(repository.fetch(file), rows)
+
+    # The rows carry their questions and qrels, so a collection replaces those only when the user names one.
+    judge = collection is not None and not info.get("log")
+    return Source(name, repository.identity(shards), read, documents, judge, info)
+
+
+def _remembered(collection: str | None) -> Collection | None:
+    try:
+        return open_collection(collection) if collection else None
+    except AsqError:  # The publisher's ir_datasets may know ids that this one does not; the rows still load.
+        return None
+
+
+def _read_shard(path: Path, rows: int) -> Iterator[pa.Table]:
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            if file.metadata.num_rows != rows:
+                raise pa.ArrowInvalid(f"it has {file.metadata.num_rows:,} rows, and the manifest says {rows:,}")
+            for group in range(file.num_row_groups):
+                yield conform(file.read_row_group(group))
+    except (pa.ArrowException, OSError) as error:
+        raise AsqError(f"{path} is damaged ({str(error).strip()}). Remove it, then fetch or build it again.") from None

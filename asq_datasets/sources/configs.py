@@ -1,5 +1,6 @@
 """`load_dataset`: subsets and logs as `datasets` configs."""
 
+import re
 from typing import Any
 
 import datasets
@@ -9,6 +10,7 @@ from asq_datasets.errors import AsqError, unknown
 from asq_datasets.files.cache import StrPath
 from asq_datasets.sources.loading import find
 from asq_datasets.sources.source import convert
+from asq_datasets.traces.schema import SPLITS
 
 
 def load_dataset(path: str, name: str | None = None, *args: Any, **options: Any) -> Any:
@@ -40,41 +42,44 @@ def _load_config(
     found = find(name, collection=collection, source=source, revision=revision, cache_dir=cache_dir, token=token)
     converted = convert(found, cache_dir)
     info = converted.traces.dataset_info()
-    splits = {
-        name: datasets.Dataset.from_file(str(file), info=info, split=datasets.NamedSplit(name))
-        for name, file in converted.files.items()
-    }
+    # `datasets` cannot load an empty split from files, so a built config has none, and the two routes must agree.
+    files = {name: str(file) for name, file in converted.files.items()}
+    splits = {n: datasets.Dataset.from_file(file, info=info, split=datasets.NamedSplit(n)) for n, file in files.items()}
+    splits = {name: rows for name, rows in splits.items() if len(rows)}
+    if not splits:
+        raise AsqError(f"{found.name} has no traces.")
 
     def select(spec: Any) -> Any:
-        dataset = _select(splits, spec)
-        return _stream(dataset) if streaming else dataset
+        if isinstance(spec, dict):
+            parts = {name: select(part) for name, part in spec.items()}
+            return (datasets.IterableDatasetDict if streaming else datasets.DatasetDict)(parts)
+        if isinstance(spec, list | tuple):
+            return type(spec)(map(select, spec))
+        rows = _select(splits, spec, found.name)
+        # A session's rows can lie anywhere in the source, so streaming reads the converted file from disk.
+        return rows.to_iterable_dataset(num_shards=1 + len(rows) // 50_000) if streaming else rows
 
-    if split is None:
-        return (datasets.IterableDatasetDict if streaming else datasets.DatasetDict)({n: select(n) for n in splits})
-    if isinstance(split, dict):
-        return datasets.DatasetDict({name: select(spec) for name, spec in split.items()})
-    return [select(spec) for spec in split] if isinstance(split, list | tuple) else select(split)
+    return select({name: name for name in splits} if split is None else split)
 
 
-def _select(splits: dict[str, datasets.Dataset], spec: Any) -> datasets.Dataset:
-    """Apply a split expression such as `train[:10%]+test`."""
-    spec = "+".join(splits) if str(spec) == "all" else str(spec)
-    if spec in splits:
-        return splits[spec]
+def _select(splits: dict[str, datasets.Dataset], spec: Any, config: str) -> datasets.Dataset:
+    """Apply a split expression: `train[:10%]+test`, a `ReadInstruction`, or `Split.TRAIN + Split.TEST`."""
+    text = "+".join(splits) if str(spec) == "all" else str(spec).replace(" ", "")
+    if text.startswith("(NamedSplit"):  # A sum of splits shows its parts only in its repr.
+        text = re.sub(r"NamedSplit|[()']", "", text)
+    if text in splits:
+        return splits[text]
+    for name in re.findall(r"(?:^|\+)([^\[+]*)", text):
+        if name in SPLITS and name not in splits:
+            raise AsqError(f"{config} has no traces in the split {name!r}. It has {', '.join(splits)}.")
+        if name not in splits:
+            raise unknown("split", name, [*splits, "all"])
     try:
-        ranges = datasets.ReadInstruction.from_spec(spec).to_absolute({n: len(rows) for n, rows in splits.items()})
+        instruction = spec if isinstance(spec, datasets.ReadInstruction) else datasets.ReadInstruction.from_spec(text)
+        ranges = instruction.to_absolute({name: len(rows) for name, rows in splits.items()})
     except ValueError as error:
-        raise unknown("split", spec, [*splits, "all"]) from error
+        raise AsqError(f"Cannot read the split {text!r} ({error}). Write it as in 'train[:10%]+test'.") from error
     parts = [splits[part.splitname].select(range(part.from_, part.to)) for part in ranges if part.to > part.from_]
-    return datasets.concatenate_datasets(parts) if parts else splits[ranges[0].splitname].select([])
-
-
-def _stream(dataset: datasets.Dataset) -> datasets.IterableDataset:
-    """A session's rows can lie anywhere in the source, so streaming reads the converted file from disk."""
-    if len(dataset):
-        return dataset.to_iterable_dataset(num_shards=1 + len(dataset) // 50_000)
-    return datasets.IterableDataset.from_generator(_no_rows, features=dataset.features)
-
-
-def _no_rows() -> Any:
-    yield from ()
+    if not parts:
+        raise AsqError(f"The split {text!r} of {config} holds no traces. Choose a wider slice.")
+    return datasets.concatenate_datasets(parts, info=parts[0].info, split=datasets.Split(text))

@@ -37,7 +37,12 @@ def test_the_corpus_can_be_indexed_and_text_added_to_results(tiny):
     documents = dataset.get_corpus_iter()
     assert len(documents) == 3
     assert next(iter(documents)) == {"docno": "a", "title": "", "text": "alpha"}
-    assert pt.text.get_text(dataset, "text")(dataset.get_results())["text"].tolist() == "other alpha alpha beta".split()
+    assert pt.text.get_text(dataset, "text")(dataset.get_results())["text"].tolist() == [
+        "other",
+        "alpha",
+        "alpha",
+        "beta",
+    ]
     with pytest.raises(asq.AsqError, match="no document 'zz'"):
         pt.text.get_text(dataset)(dataset.get_results().assign(docno="zz"))
 
