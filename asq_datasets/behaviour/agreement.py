@@ -1,0 +1,53 @@
+"""How far two labellers agree."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+
+from asq_datasets.behaviour.labels import INTENTS, MOVES, Labels
+from asq_datasets.behaviour.resampling import GROUPS, bounds, resampled
+from asq_datasets.errors import AsqError
+
+
+def agreement(first: Labels, second: Labels) -> pd.DataFrame:
+    """A row for intents and one for moves, over the `items` that both labelled, if there are any.
+
+    `agreement` is the share with the same label. `kappa` is Cohen's, with a 95% interval that resamples traces; it is
+    undefined where both give one and the same label throughout.
+    """
+    rows = []
+    for kind, names, pairs in _pairs(first, second):
+        groups = pd.util.hash_array(pairs["trace"].to_numpy(), categorize=False) % GROUPS
+        counts = np.zeros((GROUPS, len(names), len(names)))
+        np.add.at(counts, (groups, *(pairs[side].to_physical().to_numpy() for side in ("first", "second"))), 1)
+        total = counts.sum(axis=0)
+        low, high = bounds(_kappa(resampled(counts)))
+        rows.append((kind, len(pairs), total.trace() / len(pairs), float(_kappa(total)), low, high))
+    return pd.DataFrame(rows, columns=["kind", "items", "agreement", "kappa", "low", "high"]).set_index("kind")
+
+
+def _pairs(first: Labels, second: Labels) -> list[tuple[str, tuple[str, ...], pl.DataFrame]]:
+    if first.digests is not None and second.digests is not None:
+        differing = first.digests.join(second.digests, on="trace").filter(pl.col("queries") != pl.col("queries_right"))
+        if len(differing):
+            raise AsqError(
+                f"These labels are of two subsets: trace {differing['trace'][0]!r} has other searches in each."
+            )
+    found = []
+    for kind, names, keys in (("intent", INTENTS, ["trace"]), ("move", MOVES, ["trace", "step"])):
+        left, right = (
+            getattr(labels, f"{kind}s").select(*keys, pl.col(kind).cast(pl.Enum(names)).alias(side))
+            for side, labels in (("first", first), ("second", second))
+        )
+        if len(pairs := left.join(right, on=keys)):
+            found.append((kind, names, pairs))
+    return found
+
+
+def _kappa(counts: np.ndarray) -> np.ndarray:
+    """Of confusion matrices in the last two axes."""
+    total = counts.sum(axis=(-2, -1))
+    chance = (counts.sum(axis=-1) * counts.sum(axis=-2)).sum(axis=-1)
+    with np.errstate(invalid="ignore"):
+        kappa: np.ndarray = (total * counts.trace(axis1=-2, axis2=-1) - chance) / (total**2 - chance)
+    return kappa
