@@ -130,14 +130,14 @@ class Repository:
                 f"{self.location!r} is not a local folder, and the Hub shows no such data set. "
                 "Check the name; if it is private, set HF_TOKEN."
             ) from error
-        except Exception as error:  # The client raises its HTTP library's errors, whichever library that is.
+        except Exception as error:  # The client raises the errors of whichever HTTP library it uses.
             if status_of(error) == 401:
                 raise AsqError("The Hub refused your token. Run `hf auth login`, or mend HF_TOKEN.") from error
             if getattr(error, "errno", None) == errno.ENOSPC:
                 raise
             raise _Unreachable(
-                f"Could not get {what} from the Hub data set {self.location} ({reason_for(error)}). With a network, run "
-                f"`hf download {self.location} --repo-type dataset --local-dir DIR`; then give that folder as "
+                f"Could not get {what} from the Hub data set {self.location} ({reason_for(error)}). With a network, "
+                f"run `hf download {self.location} --repo-type dataset --local-dir DIR`; then give that folder as "
                 f"source= (--source) or in {self.variable}."
             ) from error
 

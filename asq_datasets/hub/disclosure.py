@@ -36,8 +36,8 @@ def public_info(traces: Traces) -> dict[str, Any]:
     """The parts of `traces.info` that are stored, and what the collection would have told a later reader."""
     info, collection = traces.info, traces.collection
     public = {name: info[name] for name in _KEPT if name in info}
-    public["origin"] = info.get("origin") or _origin(traces)
-    public["licensed"] = is_licensed(traces)
+    public["origin"] = _origin(traces)
+    public["licensed"] = _is_licensed(traces)
     public["held_out"] = bool(info.get("held_out") or (collection and collection.held_out))
     if folder := info.get("folder"):
         public["folder"] = folder
@@ -46,7 +46,7 @@ def public_info(traces: Traces) -> dict[str, Any]:
     return public
 
 
-def is_licensed(traces: Traces) -> bool:
+def _is_licensed(traces: Traces) -> bool:
     """ClueWeb's ids give it away also where the documents came from a folder or a search service."""
     if traces.info.get("licensed") or (traces.collection and traces.collection.licensed):
         return True
@@ -102,18 +102,27 @@ def _origin(traces: Traces) -> dict[str, str]:
     """The release that the rows belong to, and the Hub repository that they were read from, where either is known."""
     info = traces.info
     origin = {"repository": info["source"], "revision": info["revision"]} if info.get("revision") else {}
-    repository = origin.get("repository")
+    if "origin" in info:  # It was decided when the config was first stored.
+        return dict(info["origin"]) or origin
     if info.get("made_up") and info.get("source") == "sample":
         return {"release": "sample"}
-    if traces.is_log and traces.name == "drgym" and repository in (None, log.HUB_REPOSITORY):
+    if traces.is_log and traces.name == "drgym" and _is_drgym(info):
         return {"release": "drgym", **origin}
-    if repository == release.HUB_REPOSITORY or (not repository and "collected" not in info and _named_as_asq(info)):
+    if _is_asq(info):
         return {"release": "asq", **origin}
     return origin
 
 
-def _named_as_asq(info: Mapping[str, Any]) -> bool:
-    if not info.get("folder"):
+def _is_drgym(info: Mapping[str, Any]) -> bool:
+    if info.get("revision"):
+        return bool(info["source"] == log.HUB_REPOSITORY)
+    return "source" in info and any(Path(info["source"]).rglob(f"{log.RELEASED_FILE}*"))
+
+
+def _is_asq(info: Mapping[str, Any]) -> bool:
+    if info.get("revision"):
+        return bool(info["source"] == release.HUB_REPOSITORY)
+    if "collected" in info or not info.get("folder"):
         return False
     _, dataset, retriever, agent = info["folder"].split("/", 3)
     return dataset in release.RELEASED and retriever in release.RETRIEVERS and agent in release.AGENTS

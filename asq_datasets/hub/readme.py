@@ -24,7 +24,8 @@ _DATA_FILES = {".parquet", ".arrow", ".csv", ".tsv", ".json", ".jsonl"}
 def readme_with(repository: Repository, name: str, manifest: Manifest) -> str:
     """The repository's README once it holds this config too. Everything that is not ours is kept."""
     folders = config_folders(repository.files)
-    manifests = {other: read_manifest(repository, folder) for other, folder in folders.items() if other != name}
+    # The one being replaced is read too, so that what a later release stored is never overwritten by this one.
+    manifests = {other: read_manifest(repository, folder) for other, folder in folders.items()}
     manifests = dict(sorted({**manifests, name: manifest}.items()))
     header, text = _read(repository)
     if manifest["layout"] == "parquet":

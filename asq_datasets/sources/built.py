@@ -4,7 +4,7 @@ A config is a folder with a manifest: `data/NAME/` with Parquet shards, or a fol
 The manifest is written last and names every shard, so files that it does not name are never read.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -24,7 +24,14 @@ from asq_datasets.traces.schema import SPLITS, conform
 MANIFEST = "asq_config.json"
 Manifest = dict[str, Any]
 
-_FIELDS = {"layout": str, "collection": str | None, "info": dict, "splits": dict, "audit": dict, "statistics": dict}
+_FIELDS: dict[str, Callable[[Any], bool]] = {
+    "layout": lambda value: value in ("parquet", "asq"),
+    "collection": lambda value: isinstance(value, str | None),
+    "info": lambda value: isinstance(value, dict) and isinstance(value.get("origin"), dict),
+    "splits": lambda value: _holds(value, dict) and all(_holds(shards, int) for shards in value.values()),
+    "audit": lambda value: _holds(value, int) and {"traces", "searches"} <= set(value),
+    "statistics": lambda value: _holds(value, list),
+}
 
 
 def config_folders(files: Iterable[str]) -> dict[str, str]:
@@ -54,10 +61,14 @@ def read_manifest(repository: Repository, folder: str) -> Manifest:
     manifest = read_json(repository.fetch(str(PurePosixPath(folder, MANIFEST))))
     where = PurePosixPath(repository.location, folder, MANIFEST)
     check_version(manifest if isinstance(manifest, dict) else {}, str(where))
-    for name, kind in _FIELDS.items():
-        if name not in manifest or not isinstance(manifest[name], kind):  # type: ignore[arg-type]
-            raise AsqError(f"{where} has no valid {name!r}. Build or push that config again.")
+    for name, is_valid in _FIELDS.items():
+        if name not in manifest or not is_valid(manifest[name]):
+            raise AsqError(f"{where} has no valid {name!r}. Remove that folder, and build or push it again.")
     return dict(manifest)
+
+
+def _holds(value: Any, kind: type) -> bool:
+    return isinstance(value, dict) and all(isinstance(part, kind) for part in value.values())
 
 
 def _open(repository: Repository, folder: str, name: str, collection: Collection | None) -> Source:

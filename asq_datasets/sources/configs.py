@@ -38,7 +38,13 @@ def _load_config(
     token: str | bool | None = None,
     source: StrPath | None = None,
     collection: CollectionLike | None = None,
+    **others: Any,
 ) -> Any:
+    if others:
+        raise AsqError(
+            f"This load_dataset does not take {', '.join(others)} for asq or drgym. For every option of datasets, "
+            "run `asq build` and give its folder to datasets.load_dataset."
+        )
     found = find(name, collection=collection, source=source, revision=revision, cache_dir=cache_dir, token=token)
     converted = convert(found, cache_dir)
     info = converted.traces.dataset_info()
@@ -65,7 +71,7 @@ def _load_config(
 def _select(splits: dict[str, datasets.Dataset], spec: Any, config: str) -> datasets.Dataset:
     """Apply a split expression: `train[:10%]+test`, a `ReadInstruction`, or `Split.TRAIN + Split.TEST`."""
     text = "+".join(splits) if str(spec) == "all" else str(spec).replace(" ", "")
-    if text.startswith("(NamedSplit"):  # A sum of splits shows its parts only in its repr.
+    if "NamedSplit" in text:  # A sum of splits shows its parts only in its repr.
         text = re.sub(r"NamedSplit|[()']", "", text)
     if text in splits:
         return splits[text]

@@ -1,0 +1,146 @@
+"""Put a staged config in a Hub repository with one commit, made on top of exactly the commit that was read."""
+
+import itertools
+import random
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import huggingface_hub as hf
+import pandas as pd
+from huggingface_hub.errors import RepositoryNotFoundError
+
+from asq_datasets.errors import AsqError
+from asq_datasets.files.repository import Repository, hub_client, patiently, reason_for, status_of
+from asq_datasets.hub.readme import README, readme_with
+from asq_datasets.sources.built import MANIFEST, Manifest
+from asq_datasets.sources.loading import configs_of
+
+_ATTEMPTS = 8
+_CONFLICTS = (409, 412)
+
+
+@dataclass(frozen=True, eq=False)
+class Pushed:
+    """What a push did or, in a dry run, would do."""
+
+    config: str
+    changes: pd.DataFrame
+    """A row per `path`: its `action` and `bytes`. Empty where the repository already had exactly this config."""
+    card: str = field(repr=False)
+    manifest: Manifest = field(repr=False)
+    private: bool
+    url: str | None = None
+    """The commit or the pull request; None where none was made."""
+    revision: str | None = None
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A config on disk, in `local`, and its `folder` in the repository."""
+
+    name: str
+    folder: str
+    local: Path
+    manifest: Manifest
+
+
+def commit(staged: Staged, repo: str, token: str | None, *, pr: bool, **options: bool) -> Pushed:
+    """Where someone else commits first, start again from their card. `options` are those of `_attempt`."""
+    attempts = itertools.count(1)
+    while True:
+        try:
+            return _attempt(staged, repo, token, pr=pr, **options)
+        except AsqError:
+            raise
+        except Exception as error:  # The client raises the errors of whichever HTTP library it uses.
+            if status_of(error) not in _CONFLICTS or (attempt := next(attempts)) == _ATTEMPTS:
+                raise _explained(error, repo, pr) from error
+        time.sleep(random.uniform(0, 0.25 * attempt))
+
+
+def _attempt(
+    staged: Staged, repo: str, token: str | None, *, public: bool, overwrite: bool, pr: bool, dry_run: bool
+) -> Pushed:
+    api = hub_client(token)
+    try:
+        info = patiently(api.dataset_info, repo, timeout=30)
+    except RepositoryNotFoundError:
+        if pr:
+            raise
+        if dry_run:
+            return _plan(staged, Repository(repo, None, ()), private=not public, overwrite=overwrite)
+        patiently(api.create_repo, repo, repo_type="dataset", private=not public, exist_ok=True)
+        info = patiently(api.dataset_info, repo, timeout=30)
+    parent = Repository(repo, None, (), token=token).at(info.sha, [file.rfilename for file in info.siblings or []])
+    plan = _plan(staged, parent, private=bool(info.private), overwrite=overwrite)
+    if dry_run:
+        return plan
+    if plan.changes.empty:
+        parent.record()
+        return replace(plan, revision=parent.revision)
+
+    def operation(path: str, action: str) -> Any:
+        if action == "delete":
+            return hf.CommitOperationDelete(path)
+        return hf.CommitOperationAdd(path, plan.card.encode() if path == README else staged.local / Path(path).name)
+
+    actions = plan.changes["action"]
+    made = patiently(
+        api.create_commit,
+        repo,
+        [operation(str(path), action) for path, action in actions.items()],
+        commit_message=f"{'Replace' if staged.name in configs_of(parent) else 'Add'} {staged.name}",
+        repo_type="dataset",
+        parent_commit=parent.revision,
+        create_pr=pr,
+    )
+    if not pr:  # Or loading the repository here would go on giving the commit first seen.
+        parent.at(made.oid, {*parent.files, *actions.index} - {*actions.index[actions == "delete"]}).record()
+    return replace(plan, url=made.pr_url or made.commit_url, revision=made.oid)
+
+
+def _plan(staged: Staged, parent: Repository, *, private: bool, overwrite: bool) -> Pushed:
+    name, folder = staged.name, staged.folder
+    if configs_of(parent).get(name, folder) != folder:
+        raise AsqError(f"{parent.location} has a config {name!r} in {configs_of(parent)[name]}. Choose another --name.")
+    new = {f"{folder}/{path.name}": path for path in sorted(staged.local.iterdir())}
+    old = [file for file in parent.files if str(PurePosixPath(file).parent) == folder]
+    card = readme_with(parent, name, staged.manifest)
+
+    def differs(file: str, content: bytes) -> bool:
+        return file not in parent.files or parent.fetch(file).read_bytes() != content
+
+    # The manifest holds every file's hash.
+    changed = differs(f"{folder}/{MANIFEST}", (staged.local / MANIFEST).read_bytes()) or set(old) != set(new)
+    if changed and old and not overwrite:
+        raise AsqError(
+            f"{parent.location} already has a config {name!r}. Replace it with --overwrite, or choose another --name."
+        )
+    sizes = {file: path.stat().st_size for file, path in new.items()} if changed else {}
+    if differs(README, card.encode()):
+        sizes[README] = len(card.encode())
+    rows: list[tuple[str, str, int | None]] = [
+        (f, "replace" if f in parent.files else "add", n) for f, n in sizes.items()
+    ]
+    rows += [(file, "delete", None) for file in old if file not in new]
+    changes = pd.DataFrame(rows, columns=["path", "action", "bytes"]).astype({"bytes": "Int64"}).set_index("path")
+    return Pushed(name, changes, card, staged.manifest, private)
+
+
+def _explained(error: BaseException, repo: str, pr: bool) -> AsqError:
+    if isinstance(error, RuntimeError) and error.__cause__:  # The client wraps the failure of a large file.
+        error = error.__cause__
+    status = status_of(error)
+    if isinstance(error, RepositoryNotFoundError) and pr:
+        advice = "A pull request needs a repository that exists, and that your token can see."
+    elif status == 401:
+        advice = "Log in with `hf auth login`, or put a token with write access in HF_TOKEN."
+    elif status == 403:
+        advice = "Your token may not write there. Use one that may, or open a pull request with --pr."
+    elif pr:
+        advice = "See whether the pull request was opened, and if not, run this again."
+    else:
+        advice = "A push arrives whole or not at all, so it is safe to run this again."
+    return AsqError(f"Could not push to {repo} ({reason_for(error)}). {advice}")
