@@ -24,7 +24,9 @@ from asq_datasets.pipelines.lexical import TITLE_AND_TEXT
 from asq_datasets.pipelines.rankings import as_ids
 from asq_datasets.pipelines.stored import DEFAULT_DEPTH, Engine, StoredReranker, StoredRetriever
 
-_PASSAGE = TITLE_AND_TEXT.str.strip_chars().alias("text")
+PASSAGE = TITLE_AND_TEXT.str.strip_chars().alias("text")
+"""A document as models read it, in ranking and in training rows alike."""
+
 _CHUNK = 1024  # Texts between two updates of a progress bar.
 
 
@@ -100,7 +102,7 @@ class _Scorer(pt.Transformer):
 class CrossEncoderScorer(_Scorer):
     architectures = "For(SequenceClassification|CausalLM)$"
     reads = "title and text"
-    text = _PASSAGE
+    text = PASSAGE
 
     def score(self, pairs: pl.DataFrame) -> np.ndarray:
         model = _loaded("CrossEncoder", self.checkpoint)
@@ -180,7 +182,7 @@ class Dense(Engine):
     def _index(self, folder: Path) -> None:
         def documents() -> Iterator[dict[str, Any]]:
             for batch in self.corpus.batches("Encoding documents"):
-                vectors = self._encode("encode_document", batch.select(_PASSAGE)["text"], self.document_prefix)
+                vectors = self._encode("encode_document", batch.select(PASSAGE)["text"], self.document_prefix)
                 yield from ({"docno": str(row), "doc_vec": v} for row, v in zip(batch["row"], vectors, strict=True))
 
         need_disk(len(self.corpus) * self._encode("encode_query", pl.Series([""]), None).nbytes, "The dense index")

@@ -1,0 +1,137 @@
+"""Searches as a test collection: TREC's files, or a BEIR folder. Each search inherits its question's qrels."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import quote
+
+import polars as pl
+
+from asq_datasets.errors import AsqError, at_least_one
+from asq_datasets.hub.disclosure import is_licensed
+from asq_datasets.pipelines.catalogue import Pipelines, describe, named_pipelines
+from asq_datasets.replaying.population import Population
+from asq_datasets.replaying.replay import checked_runs, default_depth
+from asq_datasets.replaying.report import LOGGED
+from asq_datasets.replaying.retrieval import logged_run
+from asq_datasets.traces.traces import Traces
+
+Written = tuple[dict[str, int], list[str]]
+"""The number of rows in each file, and notes for the user."""
+
+_BLANK = r"[\s\x00-\x1f]"
+# What would split a field, or open a quotation or a comment, in PyTerrier's and ir_measures' readers.
+_UNSAFE = {"qid": rf'{_BLANK}|:|^["#]', "docno": rf'{_BLANK}|^"'}
+
+
+def write_trec(traces: Traces, folder: Path, *, pipelines: Pipelines | None = None, k: int | None = None) -> Written:
+    at_least_one(k=k)
+    k = k or default_depth([traces])
+    chosen, notes = _searching(traces)
+    transformers = named_pipelines(pipelines, traces.collection)
+    if LOGGED in transformers:
+        raise AsqError(f"The name {LOGGED!r} is kept for the logged rankings. Give that pipeline another.")
+    runs = {LOGGED: logged_run(chosen, k)} if k <= (traces.logged_depth or 0) else {}
+    if traces.logged_depth and not runs:
+        notes.append(f"There is no logged run, as k={k} exceeds the logged depth of {traces.logged_depth}.")
+    runs |= checked_runs(Population(traces, chosen, {}, judged=False), transformers, k)
+
+    searches, qrels = chosen.search_table("query", ids=True), _inherited(chosen)
+    spelling = {
+        "qid": _spelling("qid", [searches["qid"]]),
+        "docno": _spelling("docno", [qrels["docno"], *(run["docno"] for run in runs.values())]),
+    }
+    qid, docno = (pl.col(name).replace(changed) if changed else pl.col(name) for name, changed in spelling.items())
+    if changed := spelling["qid"] | spelling["docno"]:
+        example = next(iter(changed.items()))
+        notes.append(
+            f"{len(changed):,} ids that TREC's files cannot hold are escaped, as {example[0]!r} is {example[1]}."
+        )
+
+    # After an empty query, PyTerrier would read the previous topic again. It takes a colon for part of the separator.
+    query = pl.col("query").str.replace_all(f"{_BLANK}+", " ").str.strip_chars().replace("", ":")
+    files = {"topics.tsv": searches.select(pl.concat_str(qid, query, separator="\t"))}
+    if len(qrels):
+        files["qrels.txt"] = qrels.select(pl.format("{} 0 {} {}", qid, docno, "label"))
+        notes.append("Other tools average over searches; asq replay averages within each trace first.")
+    for tag, (name, run) in zip(_tags(runs), runs.items(), strict=True):
+        # Readers sort by score and keep a repeat's last score. So scores follow the ranks, and a repeat is renamed.
+        first = pl.struct("search", "docno").is_first_distinct()
+        slot = pl.when(first).then(docno).otherwise(pl.format("repeat-at-{}", "rank"))
+        line = pl.format("{} Q0 {} {} {} {}", qid, slot, "rank", k + 1 - pl.col("rank"), pl.lit(tag))
+        files[f"runs/{tag}.txt"] = run.with_columns(searches["qid"].gather(run["search"])).select(line)
+        if name in transformers:
+            notes.append(f"{tag}: {describe(transformers[name])}")
+    for name, lines in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        lines.write_csv(folder / name, include_header=False, quote_style="never")
+    return {name: len(lines) for name, lines in files.items()}, notes
+
+
+def write_beir(traces: Traces, folder: Path, *, allow_licensed: bool = False) -> Written:
+    """The qrels are all in `test.tsv`: as `train.tsv`, a benchmark's test questions would pass for training data."""
+    chosen, notes = _searching(traces)
+    searches, qrels = chosen.search_table("query", ids=True), _inherited(chosen)
+    question = chosen.columns("query")["query"].gather(searches["row"])
+    queries = searches.select(_id="qid", text="query", metadata=pl.struct("trace", "step", question=question))
+    queries.write_ndjson(folder / "queries.jsonl")
+    rows = {"queries.jsonl": len(queries)}
+    if len(qrels):
+        (folder / "qrels").mkdir()
+        named = qrels.rename({"qid": "query-id", "docno": "corpus-id", "label": "score"})
+        named.write_csv(folder / "qrels/test.tsv", separator="\t")
+        rows["qrels/test.tsv"] = len(qrels)
+    if traces.collection is None or not traces.collection.has_documents:
+        notes.append("There is no corpus.jsonl, as the documents are not at hand. Give collection= (--collection).")
+    elif is_licensed(traces) and not allow_licensed:
+        notes.append(
+            "There is no corpus.jsonl, as the corpus is licensed. allow_licensed= (--allow-licensed) copies it."
+        )
+    else:
+        corpus = traces.collection.corpus()
+        with (folder / "corpus.jsonl").open("wb") as file:
+            for batch in corpus.batches("Writing documents"):
+                batch.select(pl.col("docno").alias("_id"), "title", "text").write_ndjson(file)
+        rows["corpus.jsonl"] = len(corpus)
+    return rows, notes
+
+
+def _searching(traces: Traces) -> tuple[Traces, list[str]]:
+    """The traces that search and are not flagged, judged or not."""
+    flagged = traces.lengths("flags") > 0
+    chosen = traces.where((traces.search_counts > 0) & ~flagged)
+    if not len(chosen):
+        raise AsqError(f"{traces.name} has no searches to export. Choose another subset or split.")
+    note = (
+        f"{traces.name}: the searches of {len(chosen):,} of {len(traces):,} traces "
+        f"(flagged: {flagged.sum():,}), of which {(chosen.relevant_counts > 0).sum():,} have a relevant document."
+    )
+    return chosen, [note]
+
+
+def _inherited(traces: Traces) -> pl.DataFrame:
+    """Qrels without a relevant document would add zeros to other tools' means, so they are left out."""
+    judged = traces.where(traces.relevant_counts > 0)
+    qrels = judged.search_table(ids=True).join(judged.qrels_table(), on="row", maintain_order="left_right")
+    return qrels.select("qid", "docno", "label")
+
+
+def _spelling(kind: str, columns: list[pl.Series]) -> dict[str, str]:
+    """The ids that must be percent-escaped. All others stay as they are, to match the user's own runs."""
+    ids = pl.concat(columns).unique()
+    unsafe = ids.filter(ids.str.contains(_UNSAFE[kind])).sort()
+    changed = {old: re.sub(f"%|{_UNSAFE[kind]}", lambda match: quote(match[0]), old) for old in unsafe}
+    if len(clashes := ids.filter(ids.is_in(list(changed.values())))):
+        raise AsqError(f"Two ids would both be written as {clashes[0]!r}. Rename one, or export to BEIR.")
+    return changed
+
+
+def _tags(names: Iterable[str]) -> list[str]:
+    """Names that are safe as a field and as a file's name, and that differ even where case is ignored."""
+    tags: list[str] = []
+    for name in names:
+        tag = re.sub(r"[^a-z0-9.=]+", "-", name.lower())[-80:].strip("-.") or "run"
+        while tag in tags:
+            tag = f"{tag}-{len(tags) + 1}"
+        tags.append(tag)
+    return tags
