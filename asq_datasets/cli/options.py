@@ -64,6 +64,10 @@ def chosen_pipelines(args: Args) -> list[str]:
     return [name for name in args.pipeline or [default_pipeline()] if name != "logged"]
 
 
+def add_context(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--context", action="store_true", help="also pass trace, step, question and thought")
+
+
 def add_sampling(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--limit", type=int, metavar="N", help="use a reproducible sample of N whole traces")
     parser.add_argument("--seed", type=int, default=0, help="the seed of that sample (default: 0)")

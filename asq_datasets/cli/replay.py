@@ -36,7 +36,7 @@ def add(commands: Any) -> None:
     parser.add_argument("--measure", nargs="+", action="extend", metavar="M", help="such as EvidenceRecall or nDCG@3")
     parser.add_argument("--table", nargs="+", action="extend", choices=TABLES, metavar="T", help=", ".join(TABLES))
     parser.add_argument("--baseline", metavar="ROW", help="print the comparison with this row, such as logged")
-    parser.add_argument("--context", action="store_true", help="also pass trace, step, question and thought")
+    options.add_context(parser)
     options.add_sampling(parser)
     options.add_scheduler(parser)
     options.add_format(parser)

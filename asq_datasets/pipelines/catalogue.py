@@ -8,7 +8,7 @@ import re
 import runpy
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial, reduce
+from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -46,13 +46,14 @@ def default_pipeline() -> str:
 def pipeline(name: str, collection: CollectionLike | None = None, **settings: Any) -> pt.Transformer:
     """A built-in pipeline as a plain transformer, to compose with `>>`.
 
-    `name` may also be what `--pipeline` takes: `pisa(k1=1.2)`, `file.py:object`, or several joined by `>>`.
+    `name` may also be what `--pipeline` takes: `pisa(k1=1.2)`, `file.py:object`, or several joined by `>>`, of
+    which the last takes the settings.
     """
-    parts = name.split(">>")
-    if len(parts) > 1 and not settings:
-        return reduce(lambda left, right: left >> right, (pipeline(part, collection) for part in parts))
-    make = maker(name, collection)
-    check_settings(make, settings, name)
+    return make_checked(maker(name, collection), settings, name)
+
+
+def make_checked(make: Callable[..., Any], settings: Mapping[str, Any], name: str) -> pt.Transformer:
+    _check_settings(make, settings, name)
     try:
         return _checked(make(**settings), name)
     except (AsqError, OSError):
@@ -63,6 +64,9 @@ def pipeline(name: str, collection: CollectionLike | None = None, **settings: An
 
 def maker(text: str, collection: CollectionLike | None) -> Callable[..., pt.Transformer]:
     """The function that makes a named pipeline from its settings."""
+    *earlier, last = text.split(">>")
+    if earlier:
+        return _after(pipeline(">>".join(earlier), collection), maker(last, collection))
     name, settings = _parse(text.strip())
     found = _from_file(name) if re.search(r"\.py(:|$)", name) else _built_in(name)
     if isinstance(found, pt.Transformer) or not callable(found):
@@ -71,11 +75,15 @@ def maker(text: str, collection: CollectionLike | None) -> Callable[..., pt.Tran
         if collection is None:
             raise AsqError(f"The pipeline {name} needs collection= (--collection): an ir_datasets id or a BEIR folder.")
         found = partial(found, collection=open_collection(collection))
-    check_settings(found, settings, name)
+    _check_settings(found, settings, name)
     return partial(found, **settings)
 
 
-def check_settings(make: Callable[..., Any], settings: Mapping[str, Any], name: str) -> None:
+def _after(first: pt.Transformer, make: Callable[..., pt.Transformer]) -> Callable[..., pt.Transformer]:
+    return wraps(make)(lambda **settings: first >> _checked(make(**settings), "after >>"))
+
+
+def _check_settings(make: Callable[..., Any], settings: Mapping[str, Any], name: str) -> None:
     parameters = inspect.signature(make).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for key in settings:
@@ -85,12 +93,15 @@ def check_settings(make: Callable[..., Any], settings: Mapping[str, Any], name: 
 
 def named_pipelines(pipelines: Pipelines | None, collection: CollectionLike | None) -> dict[str, pt.Transformer]:
     """Whatever `replay` accepts, as names and transformers."""
-    if pipelines is None:
-        return {}
-    if not isinstance(pipelines, Mapping):
-        given = list(pipelines) if isinstance(pipelines, list | tuple) else [pipelines]
-        pipelines = {p if isinstance(p, str) else f"pipeline {n}": p for n, p in enumerate(given, start=1)}
-    return {name: pipeline(p, collection) if isinstance(p, str) else _checked(p, name) for name, p in pipelines.items()}
+    named = with_names(pipelines).items()
+    return {name: pipeline(p, collection) if isinstance(p, str) else _checked(p, name) for name, p in named}
+
+
+def with_names(pipelines: Any) -> dict[str, Any]:
+    if pipelines is None or isinstance(pipelines, Mapping):
+        return dict(pipelines or {})
+    given = list(pipelines) if isinstance(pipelines, list | tuple) else [pipelines]
+    return {p if isinstance(p, str) else f"pipeline {n}": p for n, p in enumerate(given, start=1)}
 
 
 def describe(transformer: pt.Transformer) -> str:

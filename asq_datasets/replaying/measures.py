@@ -15,10 +15,14 @@ from asq_datasets.replaying.judging import Judged
 
 @dataclass(frozen=True, repr=False)
 class TraceMeasure:
-    """`up_to` gives, for each search, the measure of its trace up to and including that step."""
+    """`up_to` gives, for each search, the measure of its trace up to and including that step.
+
+    The measure is greatest where the sum of `gain`, an expression of a first sighting's `step`, `rank` and `label`, is.
+    """
 
     name: str
     up_to: Callable[[Judged], np.ndarray] = field(compare=False)
+    gain: pl.Expr | None = field(compare=False)
 
     def __repr__(self) -> str:
         return self.name
@@ -31,40 +35,48 @@ Measure = TraceMeasure | ir_measures.Measure
 TRACE_MEASURES: dict[str, TraceMeasure] = {}
 
 
-def _measure(up_to: Callable[[Judged], np.ndarray]) -> TraceMeasure:
-    measure = TRACE_MEASURES[up_to.__name__] = TraceMeasure(up_to.__name__, up_to)
-    object.__setattr__(measure, "__doc__", up_to.__doc__)
-    return measure
+def _measure(gain: pl.Expr | None) -> Callable[[Callable[[Judged], np.ndarray]], TraceMeasure]:
+    def declare(up_to: Callable[[Judged], np.ndarray]) -> TraceMeasure:
+        measure = TRACE_MEASURES[up_to.__name__] = TraceMeasure(up_to.__name__, up_to, gain)
+        object.__setattr__(measure, "__doc__", up_to.__doc__)
+        return measure
+
+    return declare
 
 
-@_measure
+_ONE = pl.lit(1.0)
+_DISCOUNT = 1 / ((1 + pl.col("step").log(4)) * (1 + pl.col("rank").log(2)))
+_DCG = pl.col("label") * _DISCOUNT
+_B, _P = 0.64, 0.86
+_NEXT_STEP, _NEXT_RANK = (_P - _B * _P) / (1 - _B * _P), _B * _P
+_RBP = (1 - _P) * _NEXT_STEP ** (pl.col("step") - 1.0) * _NEXT_RANK ** (pl.col("rank") - 1.0) * pl.col("label")
+
+
+@_measure(gain=_ONE)
 def EvidenceRecall(judged: Judged) -> np.ndarray:
     """|U ∩ R| / |R|: the share of the evidence that the agent got to see."""
     return judged.found / judged.relevant
 
 
-@_measure
+@_measure(gain=_ONE)
 def AnyFound(judged: Judged) -> np.ndarray:
     """1 if U ∩ R is not empty."""
     return (judged.found > 0).astype(float)
 
 
-@_measure
+@_measure(gain=_ONE)
 def AllFound(judged: Judged) -> np.ndarray:
     """1 if R ⊆ U."""
     return (judged.found == judged.relevant).astype(float)
 
 
-_DISCOUNT = 1 / ((1 + pl.col("step").log(4)) * (1 + pl.col("rank").log(2)))
-
-
-@_measure
+@_measure(gain=_DCG)
 def SessionDCG(judged: Judged) -> np.ndarray:
     """Σ g / ((1 + log₄ j)(1 + log₂ i)): TREC Dynamic Domain's form of Järvelin et al. (2008)."""
-    return judged.so_far(judged.sightings, pl.col("label") * _DISCOUNT)
+    return judged.so_far(judged.sightings, _DCG)
 
 
-@_measure
+@_measure(gain=_DCG)
 def NormSessionDCG(judged: Judged) -> np.ndarray:
     """SessionDCG over that of the best placing of R in the trace's slots: k for each search, filled or not."""
     by_trace, profiles = judged.profiles
@@ -89,15 +101,13 @@ def NormSessionDCG(judged: Judged) -> np.ndarray:
     )
 
 
-@_measure
+@_measure(gain=_RBP)
 def SessionRBP(judged: Judged) -> np.ndarray:
     """(1 − p) Σ ((p − bp) / (1 − bp))^(j − 1) (bp)^(i − 1) g, with b = 0.64 and p = 0.86 (Lipani et al. 2019)."""
-    b, p = 0.64, 0.86
-    weight = ((p - b * p) / (1 - b * p)) ** (pl.col("step") - 1.0) * (b * p) ** (pl.col("rank") - 1.0)
-    return judged.so_far(judged.sightings, (1 - p) * weight * pl.col("label"))
+    return judged.so_far(judged.sightings, _RBP)
 
 
-@_measure
+@_measure(gain=None)
 def Novelty(judged: Judged) -> np.ndarray:
     """|U| over the number of documents shown; 0 if none was. It needs no qrels."""
     new = judged.so_far(judged.shown, pl.struct("row", "docno").is_first_distinct())

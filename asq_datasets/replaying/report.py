@@ -15,13 +15,14 @@ from asq_datasets.replaying.measures import Measure
 from asq_datasets.replaying.population import Population
 from asq_datasets.replaying.scoring import Scores
 from asq_datasets.replaying.validity import departures, first_and_later, mean_over_traces, overlap
+from asq_datasets.reports.tables import Displayed
 from asq_datasets.traces.traces import Traces
 
 LOGGED = "logged"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Report:
+class Report(Displayed):
     population: Population
     k: int
     measures: list[Measure]
@@ -194,17 +195,7 @@ class Report:
             notes.append("Replay is off-policy: queries after step 1 were written for the logged results.")
         return notes
 
-    def __repr__(self) -> str:
-        from asq_datasets.reports.tables import render_all
-
-        return render_all(self._shown(), self.notes, "table")
-
-    def _repr_html_(self) -> str:
-        from asq_datasets.reports.tables import render_all
-
-        return render_all(self._shown(), self.notes, "html")
-
-    def _shown(self) -> dict[str, pd.DataFrame]:
+    def shown(self) -> dict[str, pd.DataFrame]:
         return {"Summary": self.summary, "Step 1 apart from later steps": self.first_and_later}
 
     def _scores(self, name: str) -> Scores:

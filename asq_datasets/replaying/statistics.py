@@ -43,7 +43,8 @@ def paired(values: np.ndarray, baseline: np.ndarray) -> dict[str, float]:
 def holm(p: pd.Series) -> np.ndarray:
     from statsmodels.stats.multitest import multipletests
 
-    corrected: np.ndarray = multipletests(p.fillna(1), method="holm", is_sorted=False, maxiter=0)[1]
+    # statsmodels runs the garbage collector on every call, which one test has no need of.
+    corrected = multipletests(p.fillna(1), method="holm")[1] if len(p) > 1 else p
     return np.where(p.isna(), np.nan, corrected)
 
 

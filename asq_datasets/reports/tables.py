@@ -3,6 +3,7 @@
 import html
 import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -90,6 +91,22 @@ def render_all(tables: Mapping[str, pd.DataFrame], notes: Sequence[str], format:
     return "\n\n".join([*blocks, "\n".join(note.format(escape(text)) for text in notes)]).rstrip("\n")
 
 
+class Displayed(ABC):
+    """A result that prints as its main tables and its `notes`, in a terminal and in a notebook."""
+
+    notes: Any
+
+    @abstractmethod
+    def shown(self) -> dict[str, pd.DataFrame]:
+        """The main tables, by title."""
+
+    def __repr__(self) -> str:
+        return render_all(self.shown(), self.notes, "table")
+
+    def _repr_html_(self) -> str:
+        return render_all(self.shown(), self.notes, "html")
+
+
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
     labelled = any(name is not None for name in table.index.names) or not pd.api.types.is_integer_dtype(table.index)
     table = table.reset_index(allow_duplicates=True) if labelled and len(table.index.names) else table
@@ -98,7 +115,9 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _records(table: pd.DataFrame) -> Any:
-    return json.loads(table.to_json(orient="records", double_precision=15))
+    """pandas' own JSON would round. JSON has no NaN or infinity."""
+    cells = table.replace([np.inf, -np.inf], np.nan).astype(object)
+    return cells.where(cells.notna(), None).to_dict("records")
 
 
 def _is_number(value: Any) -> bool:

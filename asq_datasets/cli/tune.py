@@ -1,0 +1,59 @@
+"""`asq tune`."""
+
+import ast
+from typing import Any
+
+from asq_datasets.cli import options
+from asq_datasets.cli.options import Args
+from asq_datasets.errors import AsqError
+
+TABLES = {"summary": "On the test split", "headroom": "With a perfect re-ranker", "trials": "On train and validation"}
+
+
+def add(commands: Any) -> None:
+    parser = options.command(commands, "tune", _run, "Tune a pipeline on agents' searches, or print a scorecard.")
+    options.add_subset(parser, split=False)
+    options.add_pipelines(parser)
+    parser.add_argument("--grid", nargs="+", action="extend", metavar="KEY=V,V", help="such as k1=0.6,0.9 b=0.4,0.75")
+    parser.add_argument("--measure", default="EvidenceRecall", metavar="M", help="to maximise (default: %(default)s)")
+    parser.add_argument("--table", nargs="+", action="extend", choices=TABLES, metavar="T", help=", ".join(TABLES))
+    parser.add_argument("--scorecard", action="store_true", help="compare pipelines; a --grid is for the first")
+    options.add_context(parser)
+    options.add_sampling(parser)
+    options.add_scheduler(parser)
+    options.add_format(parser)
+
+
+def _run(args: Args) -> str:
+    from asq_datasets.tuning.scorecard import scorecard
+    from asq_datasets.tuning.tune import tune
+
+    names, grid = options.chosen_pipelines(args), _grid(args.grid) if args.grid else None
+    if not names or (len(names) > 1 and not args.scorecard):
+        raise AsqError("Name one --pipeline to tune, or add --scorecard to compare several.")
+    traces = options.load_subset(args)
+    shared = {name: getattr(args, name) for name in ("measure", "k", "limit", "seed", "context", "scheduler")}
+    if args.scorecard:
+        card = scorecard(traces, names, {names[0]: grid} if grid else None, **shared)
+        return options.output(args, card.table, card.notes)
+    tuned = tune(traces, names[0], grid, **shared)
+    chosen = args.table or (["summary", "headroom"] if args.format == "table" else ["summary"])
+    tables = {name if args.format == "json" else TABLES[name]: getattr(tuned, name) for name in chosen}
+    return options.output(args, tables, tuned.notes)
+
+
+def _grid(entries: list[str]) -> dict[str, list[Any]]:
+    grid: dict[str, list[Any]] = {}
+    for entry in entries:
+        key, _, values = entry.partition("=")
+        if not key or not values:
+            raise AsqError(f"Cannot read the grid entry {entry!r}. Write it as in k1=0.6,0.9.")
+        grid.setdefault(key.strip(), []).extend(_value(text.strip()) for text in values.split(","))
+    return grid
+
+
+def _value(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError):
+        return text

@@ -1,0 +1,1 @@
+"""Optimisability: what tuning and re-ranking can gain. The definitions are ours."""

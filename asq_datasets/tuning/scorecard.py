@@ -1,0 +1,107 @@
+"""`scorecard`: effectiveness, assessability, optimisability and speed, side by side for each pipeline."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyterrier as pt
+
+from asq_datasets.errors import unknown
+from asq_datasets.pipelines.catalogue import PipelineLike, Pipelines, make_checked, with_names
+from asq_datasets.replaying import statistics
+from asq_datasets.replaying.measures import EvidenceRecall, Measure, parse_measures
+from asq_datasets.replaying.replay import by_name, default_depth, replay
+from asq_datasets.replaying.report import Report
+from asq_datasets.reports.tables import Displayed
+from asq_datasets.traces.traces import Traces
+from asq_datasets.tuning.headroom import DEPTH
+from asq_datasets.tuning.tune import GRIDS, Grid, Tuned, headroom, instantiate, one_measure, splits, tune
+
+TUNING_TRACES = 5_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scorecard(Displayed):
+    """`table` has a row per pipeline. `report` and `tuned` (by pipeline) are the results behind it."""
+
+    table: pd.DataFrame
+    report: Report
+    tuned: dict[str, Tuned]
+    notes: list[str]
+
+    def shown(self) -> dict[str, pd.DataFrame]:
+        return {"Scorecard": self.table}
+
+
+def scorecard(
+    traces: Traces,
+    pipelines: Pipelines | Mapping[str, PipelineLike | Callable[..., pt.Transformer]],
+    grids: Mapping[str, Grid] | None = None,
+    *,
+    measure: Measure | str = EvidenceRecall,
+    k: int | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Scorecard:
+    """Replay, tune, re-rank and time each pipeline.
+
+    Args:
+        pipelines: As in `replay`. One that is to be tuned is a built-in's name or a function, as in `tune`.
+        grids: The grid of each pipeline to tune, by its row's name. By default `pisa` and `terrier` are tuned.
+        options: `context` and `scheduler`, as in `replay`.
+    """
+    k = k or default_depth(by_name(traces).values())
+    measure, given = one_measure(measure, k), with_names(pipelines)
+    if grids is None:
+        grids = {name: GRIDS[p] for name, p in given.items() if isinstance(p, str) and p in GRIDS}
+    for name, grid in grids.items():
+        if name not in given:
+            raise unknown("pipeline to tune", name, given)
+        instantiate(traces, given[name], grid)
+    is_function = {name: callable(p) and not isinstance(p, pt.Transformer) for name, p in given.items()}
+    defaults = {name: make_checked(p, {}, name) if is_function[name] else p for name, p in given.items()}
+    if grids:
+        splits(traces, limit=limit, seed=seed)
+    measures = [measure, *parse_measures(None, k)]
+    report = replay(traces, defaults, k=k, measures=measures, limit=limit, seed=seed, **options)
+    tuned = {
+        name: tune(report.traces, given[name], grid, measure=measure, k=k, limit=TUNING_TRACES, seed=seed, **options)
+        for name, grid in grids.items()
+    }
+    return Scorecard(_table(report, measure, tuned, options), report, tuned, _notes(report, tuned))
+
+
+def _table(report: Report, measure: Measure, tuned: Mapping[str, Tuned], options: Mapping[str, Any]) -> pd.DataFrame:
+    values = report.by_measure[str(measure)]
+    pairs, rows = statistics.told_apart(values), {}
+    for name, own in values.items():
+        with_others = pairs[(pairs["a"] == name) | (pairs["b"] == name)].astype({"p": float, "detectable": float})
+        row = dict(zip((str(measure), "low", "high"), statistics.interval(own), strict=True))
+        row["judged documents"] = report.coverage.loc[name, "judged documents"]
+        row["detectable"] = with_others["detectable"].dropna().median()
+        row["told apart"] = (with_others["p"] < statistics.ALPHA).mean()
+        gains = tuned[name].summary.loc["agent", ["gain", "low", "high"]] if name in tuned else [np.nan] * 3
+        row |= dict(zip(("tuning gain", "gain low", "gain high"), gains, strict=True))
+        row["headroom"] = row["queries/s"] = np.nan
+        if (pipeline := report.pipelines.get(name)) is not None:
+            row["headroom"] = headroom(report.population, pipeline, own, measure, report.k, options)["headroom"]
+            row["queries/s"] = report.speed.loc[name, "queries/s"]
+        rows[name] = row
+    return pd.DataFrame.from_dict(rows, orient="index").astype(float).rename_axis("pipeline")
+
+
+def _notes(report: Report, tuned: Mapping[str, Tuned]) -> list[str]:
+    return [
+        *report.notes,
+        "Intervals are 95%, over traces. 'detectable' is the least difference from another row (the median one) that a "
+        "paired t-test finds 80% of the time; 'told apart' is the share of other rows with a Holm-corrected p < 0.05.",
+        f"'headroom' is what a perfect re-ranker of the top {DEPTH} would add.",
+        *(
+            f"{name} tuned: {result.summary.loc['agent', 'settings']} won on {len(result.train.traces):,} traces; "
+            f"its gain is over the {len(result.test.traces):,} of the test split."
+            for name, result in tuned.items()
+        ),
+    ]

@@ -1,0 +1,192 @@
+"""`tune`: choose a pipeline's settings on the train and validation splits, and judge them on the test split."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyterrier as pt
+
+from asq_datasets.errors import AsqError, at_least_one
+from asq_datasets.pipelines.catalogue import describe, make_checked, maker
+from asq_datasets.replaying.measures import EvidenceRecall, Measure, Novelty, parse_measures
+from asq_datasets.replaying.organic import organic
+from asq_datasets.replaying.population import Population, population
+from asq_datasets.replaying.replay import by_name, checked_runs, default_depth
+from asq_datasets.replaying.scoring import score
+from asq_datasets.replaying.statistics import compare, interval
+from asq_datasets.reports.tables import Displayed
+from asq_datasets.traces.traces import Traces
+from asq_datasets.tuning.headroom import DEPTH, ceiling
+
+Grid = Mapping[str, Iterable[Any]]
+Settings = dict[str, Any]
+
+_BM25 = {"k1": [0.6, 0.9, 1.2], "b": [0.2, 0.4, 0.75]}
+GRIDS: dict[str, Grid] = {"pisa": _BM25, "terrier": _BM25}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tuned(Displayed):
+    """`settings`, `pipelines` and `values` (one for each test trace) have the rows of `summary` as their keys."""
+
+    settings: dict[str, Settings]
+    pipelines: dict[str, pt.Transformer]
+    values: dict[str, np.ndarray]
+    trials: pd.DataFrame
+    """Each candidate's mean on the train and validation splits, with the `agent`'s searches and the `organic` ones."""
+    train: Population
+    test: Population
+    measure: Measure
+    k: int
+    options: dict[str, Any]
+
+    @property
+    def best(self) -> Settings:
+        """The keyword arguments that won on the agent's searches; empty if none beat the default."""
+        return dict(self.settings["agent"])
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """On the agent's searches of the test split: each row's mean, and its `gain` over the default."""
+        name = str(self.measure)
+        gains = compare({name: self.values}, "default").set_index("pipeline").rename(columns={"delta": "gain"})
+        means = pd.DataFrame({name: {row: values.mean() for row, values in self.values.items()}})
+        table = means.assign(traces=len(self.test.traces)).join(gains.drop(columns="measure"))
+        return table.assign(settings=[spelled(self.settings[row]) for row in table.index]).rename_axis("pipeline")
+
+    @cached_property
+    def headroom(self) -> pd.DataFrame:
+        """On the test split: the `ceiling` under a perfect re-ranker of the default's top 100, and the gap to it."""
+        row = headroom(self.test, self.pipelines["default"], self.values["default"], self.measure, self.k, self.options)
+        return pd.DataFrame([row], pd.Index(["default"], name="pipeline"))
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"{self.test.traces.name}, k={self.k}: {len(self.trials)} candidates tried on {len(self.train.traces):,} "
+            f"train and validation traces, and the winners scored on the searches of {len(self.test.traces):,} test "
+            "traces. 'agent' won on the agent's searches"
+            + (
+                ", 'organic' on the human questions." if "organic" in self.settings else "; some questions are unknown."
+            ),
+            f"default: {describe(self.pipelines['default'])}",
+        ]
+
+    def shown(self) -> dict[str, pd.DataFrame]:
+        return {"On the test split": self.summary}
+
+
+def tune(
+    traces: Traces,
+    make_pipeline: Callable[..., pt.Transformer] | str,
+    grid: Grid | None = None,
+    *,
+    measure: Measure | str = EvidenceRecall,
+    k: int | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    context: bool = False,
+    scheduler: str | None = None,
+) -> Tuned:
+    """Try `make_pipeline()` and every combination in `grid`. Ties go to the default, then to grid order.
+
+    Args:
+        make_pipeline: A function of keyword arguments, all with defaults, or a built-in's name. A first stage that
+            every call returns (one object, or a built-in with the same settings) is run once for the whole grid.
+        grid: The values to try for each argument. `pisa` and `terrier` have a default one.
+        limit: Choose the settings on this many traces. The test split is always used whole.
+
+    The other arguments are those of `replay`.
+    """
+    at_least_one(k=k, limit=limit)
+    k = k or default_depth(by_name(traces).values())
+    measure = one_measure(measure, k)
+    train, test = splits(traces, limit=limit, seed=seed)
+    candidates, pipelines = instantiate(traces, make_pipeline, grid)
+    options = {"context": context, "scheduler": scheduler}
+
+    def values(chosen: Population, names: Iterable[str]) -> dict[str, np.ndarray]:
+        runs = checked_runs(chosen, {name: pipelines[name] for name in names}, k, **options)
+        return {name: score(chosen.traces, run, [measure], k).by_trace[str(measure)] for name, run in runs.items()}
+
+    views = {"agent": train} | ({} if train.traces.table["query"].null_count else {"organic": organic(train)})
+    means = {view: {n: v.mean() for n, v in values(chosen, pipelines).items()} for view, chosen in views.items()}
+    trials = pd.DataFrame(means).rename_axis("settings")
+    winners = {"default": spelled({})} | {view: str(trials[view].round(12).idxmax()) for view in views}
+    tested = values(test, winners.values())
+    return Tuned(
+        {row: candidates[name] for row, name in winners.items()},
+        {row: pipelines[name] for row, name in winners.items()},
+        {row: tested[name] for row, name in winners.items()},
+        *(trials, train, test, measure, k, options),
+    )
+
+
+def one_measure(measure: Measure | str, k: int) -> Measure:
+    parsed = parse_measures(measure, k)
+    if len(parsed) != 1 or parsed[0] == Novelty:
+        raise AsqError(f"Give one measure of relevance, such as EvidenceRecall, not {measure}.")
+    return parsed[0]
+
+
+def splits(traces: Traces, *, limit: int | None, seed: int) -> tuple[Population, Population]:
+    """The scorable traces to choose settings on, and those to judge them on."""
+    population(traces)  # A subset without qrels has a better message than its splits would get.
+    chosen = {}
+    for split, most in (("train+validation", limit), ("test", None)):
+        try:
+            chosen[split] = population(traces.split(split), limit=most, seed=seed)
+        except AsqError as error:
+            raise AsqError(
+                f"The {split} split of {traces.name} has no scorable trace. "
+                "Tuning needs both sides: load the subset with all its splits."
+            ) from error
+    return chosen["train+validation"], chosen["test"]
+
+
+def instantiate(
+    traces: Traces, make_pipeline: Callable[..., pt.Transformer] | str, grid: Grid | None
+) -> tuple[dict[str, Settings], dict[str, pt.Transformer]]:
+    """Every candidate's settings and pipeline, the default's first, so that a bad one is refused before retrieval."""
+    if isinstance(make_pipeline, pt.Transformer) or not (isinstance(make_pipeline, str) or callable(make_pipeline)):
+        raise AsqError("Tuning needs a function that makes the pipeline from its settings, or a built-in's name.")
+    name = make_pipeline if isinstance(make_pipeline, str) else getattr(make_pipeline, "__name__", "make_pipeline")
+    make = maker(make_pipeline, traces.collection) if isinstance(make_pipeline, str) else make_pipeline
+    grid = GRIDS.get(name) if grid is None and isinstance(make_pipeline, str) else grid
+    if not grid:
+        offered = sorted(set(inspect.signature(make).parameters) - {"collection"})
+        raise AsqError(f"Give a grid (--grid) of values to try. The settings of {name} are: {offered}.")
+    lists = {key: list(v) if isinstance(v, Iterable) and not isinstance(v, str) else [] for key, v in grid.items()}
+    for key, values in lists.items():
+        if not values:
+            raise AsqError(f"The grid needs a list of values for {key!r}, not {grid[key]!r}.")
+    candidates: dict[str, Settings] = {}
+    for settings in [{}, *(dict(zip(lists, point, strict=True)) for point in product(*lists.values()))]:
+        label = spelled(settings)  # Different objects can print alike.
+        candidates[f"{label} ({len(candidates)})" if label in candidates else label] = settings
+    return candidates, {label: make_checked(make, settings, name) for label, settings in candidates.items()}
+
+
+def headroom(
+    test: Population, pipeline: pt.Transformer, values: np.ndarray, measure: Measure, k: int, options: Mapping[str, Any]
+) -> dict[str, float]:
+    """`values` are the pipeline's own."""
+    best = ceiling(test, pipeline, measure, k, **options)
+    gap, low, high = interval(best - values)
+    return {
+        str(measure): values.mean(),
+        f"ceiling of top {DEPTH}": best.mean(),
+        "headroom": gap,
+        "low": low,
+        "high": high,
+    }
+
+
+def spelled(settings: Settings) -> str:
+    values = (value.item() if isinstance(value, np.generic) else value for value in settings.values())
+    return ", ".join(f"{key}={value!r}" for key, value in zip(settings, values, strict=True)) or "default"
