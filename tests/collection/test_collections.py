@@ -1,0 +1,104 @@
+import gzip
+import json
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from builders import write_collection, write_subset
+
+import asq_datasets as asq
+from asq_datasets.collection.catalogue import open_collection
+
+
+def lines(*records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def test_hotpotqa_comes_through_ir_datasets_and_loading_reads_no_documents(tmp_path):
+    """In a new process, since ir_datasets fixes its home on import."""
+    archive = tmp_path / "irds/beir/hotpotqa/source.zip"
+    archive.parent.mkdir(parents=True)
+    with zipfile.ZipFile(archive, "w") as files:
+        documents = [
+            {"_id": id, "title": id, "text": text, "metadata": {"url": ""}}
+            for id, text in [("12", "apple"), ("13", "pear")]
+        ]
+        files.writestr("hotpotqa/corpus.jsonl", lines(*documents))
+        files.writestr("hotpotqa/queries.jsonl", lines({"_id": "5a", "text": "Which fruit?", "metadata": {}}))
+        files.writestr("hotpotqa/qrels/test.tsv", "query-id\tcorpus-id\tscore\n5a\t12\t1\n")
+    write_subset(
+        tmp_path / "copy/traces/hotpotqa-test/BM25_k3/search_r1/Qwen-7B",
+        answers=[("5a", "apple")],
+        iter_queries=[("5a", 0, "apple")],
+        retrieved_docs=[("5a", 0, 13, 1), ("5a", 0, 12, 2)],
+    )
+    script = """if True:
+        import json, os, asq_datasets as asq
+        row = asq.load_dataset("asq", "qwen7b-hotpotqa-bm25", split="all")[0]
+        traces = asq.load("qwen7b-hotpotqa-bm25")
+        asq.replay(traces)
+        read = os.path.exists(os.environ["ASQ_HOME"] + "/corpora")
+        ranks = asq.replay(traces, "tantivy", measures="RR").summary["RR"].tolist()
+        print(json.dumps([row["query"], row["qrels"], read, ranks]))
+    """
+    homes = {"IR_DATASETS_HOME": "irds", "ASQ_SOURCE": "copy", "ASQ_HOME": "home"}
+    env = os.environ | {name: str(tmp_path / folder) for name, folder in homes.items()}
+    done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == ["Which fruit?", [{"docno": "12", "label": 1}], False, [0.5, 1]]
+
+
+@pytest.fixture
+def researchy(tmp_path, monkeypatch):
+    source = tmp_path / "questions"
+    source.mkdir()
+    clicks = [{"Url": "u", "CluewebURLHash": hash} for hash in ("HASH1", "ELSEWHERE")]
+    (source / "researchy_questions.train.jsonl").write_text(
+        lines({"id": "42", "question": "Why?", "DocStream": clicks})
+    )
+    (source / "researchy_questions.test.jsonl").write_text(lines({"id": "43", "question": "How?", "DocStream": []}))
+    monkeypatch.setenv("RESEARCHY_SOURCE", str(source))
+    return write_subset(
+        tmp_path / "traces/researchy_all/BM25_k3/search_r1/Qwen-7B",
+        answers=[(42, "because")],
+        iter_queries=[(42, 0, "why")],
+        retrieved_docs=[(42, 0, 114901114, 1)],
+    )
+
+
+def test_researchy_without_clueweb_is_unjudged_but_keeps_its_clicks(researchy):
+    trace = asq.load(researchy)["42"]
+    assert (trace["query"], trace["qrels"], trace["clicks"]) == ("Why?", [], ["HASH1", "ELSEWHERE"])
+    assert trace["frames"][0]["docnos"] == ["clueweb22-en0011-49-01114"]
+    with pytest.raises(asq.AsqError, match="needs a licence"):
+        asq.replay(asq.load(researchy), "tantivy")
+
+
+def test_researchy_with_clueweb_maps_clicks_to_ids(researchy, tmp_path, monkeypatch):
+    assert asq.load(researchy)["42"]["qrels"] == []
+    pages = tmp_path / "clueweb/txt/en/en00/en0011/en0011-49.json.gz"
+    pages.parent.mkdir(parents=True)
+    page = {"URL": "u\n", "URL-hash": "HASH1", "ClueWeb22-ID": "clueweb22-en0011-49-01114", "Clean-Text": "why"}
+    pages.write_bytes(gzip.compress(lines(page).encode()))
+    monkeypatch.setenv("CLUEWEB22_HOME", str(tmp_path / "clueweb"))
+    assert asq.replay(asq.load(researchy), "tantivy").summary["EvidenceRecall"].tolist() == [1, 1]
+
+
+def test_qrels_may_be_in_trecs_form(tmp_path):
+    folder = write_collection(tmp_path, {"a": "A"}, {"q": "?"})
+    (folder / "qrels/test.tsv").write_text("q 0 a 2\n\nq\tQ0\tb\t-1\n")
+    assert open_collection(folder).qrels().rows() == [("q", "a", 2), ("q", "b", -1)]
+
+
+def test_qrels_that_disagree_are_refused(tmp_path):
+    folder = write_collection(tmp_path, {"a": "A"}, {"q": "?"}, [("q", "a", 1), ("q", "a", 0)])
+    with pytest.raises(asq.AsqError, match="rows that disagree"):
+        open_collection(folder).qrels()
+
+
+def test_two_documents_with_one_id_are_refused(tmp_path):
+    (tmp_path / "corpus.jsonl").write_text(lines({"_id": 1, "text": "A"}, {"_id": "1", "text": "B"}))
+    with pytest.raises(asq.AsqError, match="more than one document with the id '1'"):
+        open_collection(tmp_path).corpus()

@@ -1,0 +1,58 @@
+import pandas as pd
+import pyterrier as pt
+import pytest
+from builders import Lookup, trace, traces
+
+import asq_datasets as asq
+
+pytestmark = pytest.mark.usefixtures("home")
+LOOP = traces(trace("q", "same", "same", "nothing", qrels={"a": 1}))
+
+
+def asked(lookup):
+    return [query for call in lookup.calls for query in call["query"]]
+
+
+def test_a_users_pipeline_sees_every_search_unless_declared():
+    plain, declared, other_key = (Lookup({"same": ["a"]}) for _ in range(3))
+    for _ in range(2):
+        report = asq.replay(LOOP, [plain, asq.by_query(declared, "v1"), asq.by_query(other_key, "v2")])
+    assert len(report.summary.drop_duplicates()) == 1
+    assert asked(plain) == ["same", "same", "nothing"] * 2
+    assert asked(declared) == asked(other_key) == ["same", "nothing"]
+
+
+def test_a_shallow_stored_result_never_answers_a_deeper_run():
+    stored = asq.by_query(Lookup({"same": ["x", "a"]}), "key")
+    assert [asq.replay(LOOP, stored, k=k).summary["AllFound"].item() for k in (1, 2, 1)] == [0, 1, 0]
+
+
+def test_an_interrupted_run_resumes():
+    class Interrupted(Lookup):
+        def transform(self, topics):
+            if len(self.calls) == 2:
+                raise KeyboardInterrupt
+            return super().transform(topics)
+
+    subset = traces(*(trace(str(n), str(n), qrels={"a": 1}) for n in range(2500)))
+    rankings = {str(n): ["a"] for n in range(2500)}
+    with pytest.raises(KeyboardInterrupt):
+        asq.replay(subset, asq.by_query(Interrupted(rankings), "key"))
+    resumed = Lookup(rankings)
+    assert asq.replay(subset, asq.by_query(resumed, "key")).summary["EvidenceRecall"].item() == 1
+    assert len(asked(resumed)) == 500
+
+
+def test_a_stored_reranker_keeps_the_order_of_ties_and_each_callers_qid():
+    scorer = pt.apply.doc_score(lambda row: float(row["docno"] == "c"))
+    topics = pd.DataFrame({"qid": ["1", "2"], "query": "same"})
+    results = (Lookup({"same": list("bac")}) >> asq.by_pair(scorer, "key"))(topics)
+    assert results[["qid", "docno", "rank"]].to_numpy().tolist() == [
+        [qid, docno, rank] for qid in "12" for rank, docno in enumerate("cba")
+    ]
+
+
+def test_a_reranker_that_drops_pairs_is_refused():
+    pipeline = Lookup({"same": list("ab")}) >> asq.by_pair(pt.apply.generic(lambda results: results.head(1)), "key")
+    with pytest.raises(asq.AsqError, match="exactly one score"):
+        asq.replay(LOOP, pipeline)
