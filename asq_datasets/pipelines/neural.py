@@ -174,9 +174,9 @@ class Dense(Engine):
         if model.similarity_fn_name not in ("cosine", "dot"):
             raise AsqError(f"{self.checkpoint} compares by {model.similarity_fn_name}. Use a cosine or dot model.")
         unit = model.similarity_fn_name == "cosine"
-        encode = getattr(model, method)
+        encode, slow = getattr(model, method), len(texts) > _CHUNK
         return np.asarray(
-            encode(texts.to_list(), prompt=prefix, normalize_embeddings=unit, show_progress_bar=False), "f4"
+            encode(texts.to_list(), prompt=prefix, normalize_embeddings=unit, show_progress_bar=slow), "f4"
         )
 
     def _index(self, folder: Path) -> None:

@@ -80,11 +80,7 @@ class Terrier(LexicalEngine):
 
         need_disk(self.corpus.bytes + 2**20, "The Terrier index")
         pt.terrier.IterDictIndexer(
-            str(folder),
-            meta={"docno": 10},
-            meta_reverse=[],
-            type=pt.terrier.IndexingType.SINGLEPASS,
-            properties={"ignore.empty.documents": "true"},
+            str(folder), meta={"docno": 10}, meta_reverse=[], type=pt.terrier.IndexingType.SINGLEPASS
         ).index(documents())
         need_disk(2**20, "The Terrier index")  # Terrier logs a failed write and goes on.
         if fed != len(self.corpus):  # Its feeder is a thread, whose failure looks like the last document.

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import polars as pl
 
 from asq_datasets.errors import AsqError, at_least_one
-from asq_datasets.hub.disclosure import is_licensed
+from asq_datasets.hub.disclosure import public_info
 from asq_datasets.pipelines.catalogue import Pipelines, describe, named_pipelines
 from asq_datasets.replaying.population import Population
 from asq_datasets.replaying.replay import checked_runs, default_depth
@@ -83,7 +83,7 @@ def write_beir(traces: Traces, folder: Path, *, allow_licensed: bool = False) ->
         rows["qrels/test.tsv"] = len(qrels)
     if traces.collection is None or not traces.collection.has_documents:
         notes.append("There is no corpus.jsonl, as the documents are not at hand. Give collection= (--collection).")
-    elif is_licensed(traces) and not allow_licensed:
+    elif public_info(traces)["licensed"] and not allow_licensed:
         notes.append(
             "There is no corpus.jsonl, as the corpus is licensed. allow_licensed= (--allow-licensed) copies it."
         )

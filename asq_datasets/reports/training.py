@@ -6,7 +6,7 @@ import polars as pl
 
 from asq_datasets.collection.corpus import Corpus
 from asq_datasets.errors import AsqError, at_least_one, unknown
-from asq_datasets.hub.disclosure import is_licensed
+from asq_datasets.hub.disclosure import public_info
 from asq_datasets.pipelines.catalogue import Pipelines, default_pipeline, describe, named_pipelines
 from asq_datasets.pipelines.context import AddQuestion, AddThought
 from asq_datasets.pipelines.neural import PASSAGE
@@ -77,12 +77,13 @@ def write_training(
 
 
 def _check_allowed(traces: Traces, test_questions: bool, licensed: bool) -> None:
-    if (traces.info.get("held_out") or (traces.collection and traces.collection.held_out)) and not test_questions:
+    marks = public_info(traces)
+    if marks["held_out"] and not test_questions:
         raise AsqError(
             f"The questions of {traces.name} are a benchmark's test or dev set, so a model trained on them is "
             "contaminated for that benchmark. To go on, give allow_test_questions=True (--allow-test-questions)."
         )
-    if is_licensed(traces) and not licensed:
+    if marks["licensed"] and not licensed:
         raise AsqError(
             f"Training rows hold the documents' text, and the corpus of {traces.name} is licensed. For use within "
             "your licence, give allow_licensed=True (--allow-licensed)."
