@@ -1,10 +1,10 @@
 """`analyze`: the behaviour analyses of the ASQ and DRGym papers, for one subset or several side by side."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import polars as pl
@@ -12,12 +12,14 @@ import polars as pl
 from asq_datasets.behaviour import breakdowns, pace, transitions, wording
 from asq_datasets.behaviour.answers import answer_scores
 from asq_datasets.behaviour.batching import stacked
+from asq_datasets.behaviour.caches import cache_curves
 from asq_datasets.behaviour.labels import Labels, read_labels
 from asq_datasets.behaviour.reformulation import LEXICAL
 from asq_datasets.behaviour.resampling import mean_with_interval
-from asq_datasets.behaviour.results import TABLES
-from asq_datasets.behaviour.subset import Lacking, Subset
-from asq_datasets.errors import AsqError, at_least_one, unknown
+from asq_datasets.behaviour.savings import depth_curve, stopping_curve
+from asq_datasets.behaviour.side_by_side import SideBySide
+from asq_datasets.behaviour.subset import Subset
+from asq_datasets.errors import AsqError, at_least_one
 from asq_datasets.files.cache import StrPath
 from asq_datasets.traces.traces import Traces
 
@@ -38,6 +40,8 @@ def analyze(
     document_chars: int | None = None,
     titles: bool | None = None,
     human: pd.DataFrame | StrPath | None = None,
+    semantic: Sequence[float] = (),
+    clients: int = 1,
 ) -> "Analysis":
     """Analyse one subset or log, or a list or dict of them. Nothing is computed until a result is asked for.
 
@@ -48,10 +52,12 @@ def analyze(
         document_chars: How much of each document's text the agent saw. By default, what the subset records.
         titles: Whether it saw their titles. By default, what the subset records.
         human: A transition matrix of human searchers (a frame, or a table's file), to show beside the agents'.
+        semantic: Add a semantic cache at each of these cosines to `caches`. Needs the `neural` extra.
+        clients: For `caches`, the number of clients that search in turn.
     """
     from asq_datasets.replaying.replay import by_name
 
-    at_least_one(k=k, document_chars=document_chars)
+    at_least_one(k=k, document_chars=document_chars, clients=clients)
     named = by_name(traces)
     each = [None] * len(named) if labels is None else labels if isinstance(labels, list | tuple) else [labels]
     if len(each) != len(named):
@@ -66,49 +72,24 @@ def analyze(
         if not len(usable):
             raise AsqError(f"{name} has no {'unflagged ' if len(whole) else ''}traces here. Choose another split.")
         read = read_labels(given) if isinstance(given, str | os.PathLike) else given
+        if read:
+            read.check(usable)
         subsets[name] = Subset(usable, read, pipeline, k, document_chars, titles)
         if flagged := len(whole) - len(usable):
             subsets[name].notes.append(f"{flagged:,} flagged traces of {name} are left out; `asq show` says why.")
     matrix = None if human is None else transitions.human_matrix(human)
-    return Analysis(subsets, side_by_side=not isinstance(traces, Traces), human=matrix)
+    return Analysis(subsets, not isinstance(traces, Traces), matrix, {"semantic": semantic, "concurrency": clients})
 
 
-class Analysis:
+@dataclass(eq=False, repr=False)
+class Analysis(SideBySide):
     """Each result is a pandas frame, computed on first use. Of several subsets, its index starts with `subset`.
 
     A subset that lacks a result's input is left out of it, with a note; if all do, the error says what to pass.
     """
 
-    def __init__(self, subsets: dict[str, Subset], *, side_by_side: bool, human: pd.DataFrame | None) -> None:
-        self._subsets, self._side_by_side, self._human = subsets, side_by_side, human
-        self._notes: list[str] = []
-
-    def __repr__(self) -> str:
-        return f"Analysis({', '.join(self._subsets)}; results: {', '.join(TABLES)})"
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._subsets)
-
-    @property
-    def notes(self) -> list[str]:
-        """What a reader should know about the results computed so far."""
-        return list(dict.fromkeys([*(note for s in self._subsets.values() for note in s.notes), *self._notes]))
-
-    def tables(self, names: Iterable[str] = TABLES) -> dict[str, pd.DataFrame]:
-        """Those of the named results (by default, all) that the data allows. No corpus is downloaded for them."""
-        collections = (subset.traces.collection for subset in self._subsets.values() if subset.has_rankings)
-        at_hand = all(c.documents_at_hand or not c.has_documents for c in collections if c)
-        found = {}
-        for name in names:
-            if name not in TABLES:
-                raise unknown("table", name, TABLES)
-            if at_hand or not name.startswith("ctar"):
-                with suppress(Lacking):
-                    found[name] = getattr(self, name)
-            else:
-                self._notes.append("CTAR is left out, since it would fetch the documents. Ask for it by name.")
-        return found
+    _human: pd.DataFrame | None
+    _cache_options: dict[str, Any]
 
     def plot(self, name: str) -> "Figure":
         """A matplotlib figure of one result, with a panel or a line for each subset. Needs the `plot` extra."""
@@ -237,29 +218,39 @@ class Analysis:
         """The values behind the means: a line for each search with new terms. It is not among the `tables`."""
         return self._each(breakdowns.ctar_steps)
 
-    def _each(self, compute: Callable[[Subset], pd.DataFrame]) -> pd.DataFrame:
-        found, errors = {}, []
-        for name, subset in self._subsets.items():
-            try:
-                found[name] = compute(subset)
-            except Lacking as error:
-                errors.append(error)
-        if not found:
-            raise errors[0]
-        self._notes += [str(error).replace("This needs", "A table needs", 1) for error in errors]
-        return self._stack(found)
+    @cached_property
+    def caches(self) -> pd.DataFrame:
+        """Hit rates of result caches by size, and the evidence that they lose."""
+        return self._curve(cache_curves, lambda s: self._cache_options)
 
-    def _lines(self, compute: Callable[[Subset], pd.DataFrame]) -> pd.DataFrame:
-        table = self._each(compute)
-        return table.droplevel(1) if self._side_by_side else table.set_axis(pd.Index(self.names, name="subset"))
+    @cached_property
+    def stopping(self) -> pd.DataFrame:
+        """Searches saved by ending a trace that has stalled, and the evidence lost."""
+        return self._curve(stopping_curve, lambda s: {})
+
+    @cached_property
+    def adaptive_depth(self) -> pd.DataFrame:
+        """Documents saved by cutting some searches short, and the evidence lost."""
+
+        def options(subset: Subset) -> dict[str, Any]:
+            if not (subset.pace["depth"] > 0).any():
+                subset.need_rankings()
+            return {"labels": subset.labels}
+
+        return self._curve(depth_curve, options)
+
+    def _curve(self, make: Callable[..., pd.DataFrame], options: Callable[[Subset], dict[str, Any]]) -> pd.DataFrame:
+        def compute(subset: Subset) -> pd.DataFrame:
+            subset.need(subset.traces.search_counts.any(), "searches")
+            curve = make(subset.traces, pipeline=subset.pipeline, k=subset.k, **options(subset))
+            prefix = f"{subset.traces.name}: " if self._side_by_side else ""
+            subset.notes.extend(prefix + note for note in curve.attrs["notes"])
+            return curve.set_index(list(curve.columns[:2]))
+
+        return self._each(compute)
 
     def _of_moves(self, compute: Callable[[Subset], pd.DataFrame]) -> pd.DataFrame:
         table = self._each(compute)
         if (table["labeller"] == LEXICAL).any():
             self._notes.append("Lexical moves compare terms, not meaning: a paraphrase counts as Exploration.")
         return table
-
-    def _stack(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-        if self._side_by_side or len(tables) > 1:
-            return pd.concat(tables, names=["subset"])
-        return next(iter(tables.values()))

@@ -22,4 +22,7 @@ TABLES = {
     "ctar_intervals": "CTAR, with 95% intervals",
     "ctar_by_step": "CTAR by step",
     "ctar_by_intent": "CTAR by intent",
+    "caches": "Result caches",
+    "stopping": "Stopping stalled traces",
+    "adaptive_depth": "Retrieving fewer documents",
 }

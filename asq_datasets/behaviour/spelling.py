@@ -9,17 +9,22 @@ from asq_datasets.behaviour.terms import terms
 _LONGEST = 25
 
 
-def spelling(queries: pl.Series) -> dict[str, float | None]:
-    """The shares of queries with an `unknown` word, and with a `misspelt` one: unknown, but one edit from a known one.
-
-    Only terms of four or more letters from a to z are checked. Names are often unknown, and sometimes count as
-    misspelt.
+def spelling(queries: pl.Series, names: pl.Series) -> dict[str, float | None]:
+    """The shares of queries with an `unknown` word, and with a `misspelt` one: unknown, one edit from a known word,
+    and not among the `names`. Only terms of four or more letters from a to z are checked.
     """
     words = queries.to_frame("word").with_row_index().with_columns(terms(pl.col("word"))).explode("word")
     unknown = words.filter(pl.col("word").str.contains("^[a-z]{4,}$"), ~pl.col("word").is_in(_dictionary().implode()))
-    misspelt = unknown.filter(pl.col("word").is_in(one_edit_away(unknown["word"].unique()).implode()))
-    found = {"misspelt": misspelt, "unknown": unknown}
+    suspects = unknown["word"].filter(~unknown["word"].is_in(names.implode())).unique()
+    found = {"misspelt": unknown.filter(pl.col("word").is_in(one_edit_away(suspects).implode())), "unknown": unknown}
     return {name: rows["index"].n_unique() / len(queries) if len(queries) else None for name, rows in found.items()}
+
+
+def names_in(texts: pl.Series) -> pl.Series:
+    """The terms that are written with a capital somewhere, but for a first word that no other such word follows."""
+    opening_a_sentence = r"^\W*[A-Z][a-z]*(?:$|\W+[a-z0-9])"
+    capitalised = texts.str.replace(opening_a_sentence, "x").str.extract_all(r"\b[A-Z][A-Za-z]+")
+    return capitalised.explode().drop_nulls().str.to_lowercase().unique()
 
 
 def one_edit_away(words: pl.Series) -> pl.Series:

@@ -66,7 +66,7 @@ class Subset:
     @property
     def labeller(self) -> str:
         """Who labelled the moves."""
-        return self.labels.labeller if self.labels and len(self.labels.moves) else LEXICAL
+        return self.labels.labeller if self.labels and len(self._labelled[1]) else LEXICAL
 
     @property
     def has_rankings(self) -> bool:
@@ -161,14 +161,8 @@ class Subset:
     def _labelled(self) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The labels' intents and moves for these traces, with `row`."""
         assert self.labels
-        ids = self.traces.columns("qid").with_columns(searches=self.traces.search_counts)
+        ids = self.traces.columns("qid")
         intents, moves = (
             t.join(ids, left_on="trace", right_on="qid") for t in (self.labels.intents, self.labels.moves)
         )
-        if not len(intents) + len(moves) or (moves["step"] > moves["searches"]).any():
-            raise AsqError(
-                f"The labels are not those of {self.traces.name}: they name "
-                f"{'steps that it does not have' if len(moves) else 'none of its traces'}. "
-                "Give the file that `asq label` wrote for these traces."
-            )
-        return intents.drop("trace"), moves.drop("trace")
+        return intents, moves

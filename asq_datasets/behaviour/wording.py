@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 
 from asq_datasets.behaviour.batching import over_batches
-from asq_datasets.behaviour.spelling import spelling
+from asq_datasets.behaviour.spelling import names_in, spelling
 from asq_datasets.behaviour.states import queries_of
 from asq_datasets.behaviour.terms import WH_WORDS, among, hashed
 from asq_datasets.traces.traces import Traces
@@ -54,6 +54,7 @@ def comparison(traces: Traces, found: dict[str, Wording], jaccard: float | None)
     sample = traces.sample(SPELLING_SAMPLE)
     texts = {"human": sample.columns("query")["query"].drop_nulls(), "agent": sample.search_table("query")["query"]}
     found = {who: words for who, words in found.items() if words.totals["queries"]}
+    names = names_in(pl.concat(texts.values()))
     fewest = min(words.frequencies.sum() for words in found.values())
     rows = {}
     for who, words in found.items():
@@ -61,7 +62,7 @@ def comparison(traces: Traces, found: dict[str, Wording], jaccard: float | None)
         rows[who]["hapax"] = _hapax(words.frequencies, words.frequencies.sum())
         if len(found) > 1:
             rows[who]["hapax_matched"] = _hapax(words.frequencies, fewest)
-        rows[who] |= {**spelling(texts[who]), "repeats": words.totals["repeats"]}
+        rows[who] |= {**spelling(texts[who], names), "repeats": words.totals["repeats"]}
         if who == "agent":
             rows[who] |= {"repeats_in_trace": words.totals["repeats_in_trace"], "jaccard": jaccard}
     return pd.DataFrame.from_dict(rows, orient="index").fillna(np.nan).infer_objects().rename_axis("who")

@@ -8,7 +8,7 @@ from asq_datasets.behaviour.results import TABLES
 from asq_datasets.cli import options
 from asq_datasets.cli.options import Args
 
-_DEFAULT = ("summary", "transitions", "queries", "answers", "sessions", "moves", "intents", "ctar")
+_DEFAULT = ("summary", "transitions", "queries", "answers", "sessions", "moves", "ctar")
 _CHOICES = [*(name.replace("_", "-") for name in TABLES), "all"]
 
 
@@ -24,6 +24,8 @@ def add(commands: Any) -> None:
     parser.add_argument("--document-chars", type=int, metavar="N", help="how much of each document the agent saw")
     parser.add_argument("--titles", action=argparse.BooleanOptionalAction, help="whether it saw their titles")
     parser.add_argument("--human", metavar="FILE", help="a transition matrix of human searchers, to show beside")
+    parser.add_argument("--semantic", nargs="+", type=float, default=(), metavar="COS", help="add semantic caches")
+    parser.add_argument("--clients", type=int, default=1, metavar="N", help="for caches: N clients search in turn")
     parser.add_argument("--plots", type=Path, metavar="DIR", help="also draw every figure that the data allows")
     options.add_sampling(parser)
     options.add_format(parser)
@@ -42,13 +44,16 @@ def _run(args: Args) -> str:
         document_chars=args.document_chars,
         titles=args.titles,
         human=args.human,
+        semantic=args.semantic,
+        clients=args.clients,
     )
     if args.plots:
         from asq_datasets.reports.plots import save_plots
 
         save_plots(analysis, args.plots)
     if not args.table:
-        tables = analysis.tables([*_DEFAULT[:2], *["transition_matrix"] * bool(args.human), *_DEFAULT[2:]])
+        implied = {"transition_matrix": args.human, "intents": args.labels, "caches": args.semantic}
+        tables = analysis.tables(name for name in TABLES if name in _DEFAULT or implied.get(name))
     elif "all" in args.table:
         tables = analysis.tables()
     else:  # A table that was asked for by name says what it lacks.

@@ -1,0 +1,71 @@
+"""How an analysis puts its subsets' results together, and what it does when one of them lacks an input."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from asq_datasets.behaviour.results import TABLES
+from asq_datasets.behaviour.subset import Lacking, Subset
+from asq_datasets.errors import unknown
+
+
+@dataclass(eq=False, repr=False)
+class SideBySide:
+    _subsets: dict[str, Subset]
+    _side_by_side: bool
+    _notes: list[str] = field(default_factory=list, init=False)
+
+    def __repr__(self) -> str:
+        return f"Analysis({', '.join(self._subsets)}; results: {', '.join(TABLES)})"
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._subsets)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader should know about the results computed so far."""
+        return list(dict.fromkeys([*(note for s in self._subsets.values() for note in s.notes), *self._notes]))
+
+    def tables(self, names: Iterable[str] = TABLES) -> dict[str, pd.DataFrame]:
+        """Those of the named results (by default, all) that the data allows. No corpus is downloaded for them."""
+        collections = (s.traces.collection for s in self._subsets.values() if s.has_rankings and s.pipeline is None)
+        would_fetch = any(c.has_documents and not c.documents_at_hand for c in collections if c)
+        found, left_out = {}, dict[str, list[str]]()
+        for name in names:
+            if name not in TABLES:
+                raise unknown("table", name, TABLES)
+            try:
+                if would_fetch and name.startswith("ctar"):
+                    raise Lacking("This would first fetch the documents: ask for `.ctar` (--table ctar).")
+                found[name] = getattr(self, name)
+            except Lacking as error:
+                left_out.setdefault(str(error), []).append(name)
+        self._notes += [f"Not shown: {', '.join(tables)}. {why}" for why, tables in left_out.items()]
+        return found
+
+    def _each(self, compute: Callable[[Subset], pd.DataFrame]) -> pd.DataFrame:
+        found, errors = {}, {}
+        for name, subset in self._subsets.items():
+            try:
+                found[name] = compute(subset)
+            except Lacking as error:
+                errors[name] = error
+        if not found:
+            raise next(iter(errors.values()))
+        self._notes += [f"A table leaves out {name}. {error}" for name, error in errors.items()]
+        return self._stack(found)
+
+    def _lines(self, compute: Callable[[Subset], pd.DataFrame]) -> pd.DataFrame:
+        """For a result that is one line per subset."""
+        table = self._each(compute)
+        return table.droplevel(1) if self._side_by_side else table.set_axis(pd.Index(self.names, name="subset"))
+
+    def _stack(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+        if not self._side_by_side and len(tables) == 1:
+            return next(iter(tables.values()))
+        stacked = pd.concat(tables, names=["subset"])
+        # A count that some subsets lack would otherwise become a float.
+        counts = {name for table in tables.values() for name in table.select_dtypes("integer")}
+        return stacked.astype({name: "Int64" for name in counts if stacked[name].hasnans})
