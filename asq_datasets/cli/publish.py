@@ -50,6 +50,7 @@ def _build(args: Args) -> str:
 
 def _push(args: Args) -> str:
     from asq_datasets.hub.pushing import push
+    from asq_datasets.hub.storing import LEFT_OUT
 
     names = ("name", "layout", "license", "thoughts", "public", "overwrite", "pr", "dry_run")
     pushed = push(options.load_subset(args), args.repo, **{name: getattr(args, name) for name in names})
@@ -64,6 +65,8 @@ def _push(args: Args) -> str:
         notes.append("--public applies only to a new repository. Change this one's visibility in its settings.")
     if pushed.manifest["info"].get("thoughts_withheld"):
         notes.append("Thoughts are withheld.")
+    if left_out := pushed.manifest["audit"].get(LEFT_OUT):
+        notes.append(f"Left out, as ASQ's files cannot mark a flag or an unknown ranking: {left_out:,} traces.")
     if args.dry_run:
         notes += ["", "The manifest:", *json.dumps(pushed.manifest, indent=1).splitlines()]
         notes += ["", "README.md:", *pushed.card.splitlines()]

@@ -73,7 +73,7 @@ def _attempt(
             return _plan(staged, Repository(repo, None, ()), private=not public, overwrite=overwrite)
         patiently(api.create_repo, repo, repo_type="dataset", private=not public, exist_ok=True)
         info = patiently(api.dataset_info, repo, timeout=30)
-    parent = Repository(repo, None, (), token=token).at(info.sha, [file.rfilename for file in info.siblings or []])
+    parent = Repository(repo, None, (), token=token).at(str(info.sha), [file.rfilename for file in info.siblings or []])
     plan = _plan(staged, parent, private=bool(info.private), overwrite=overwrite)
     if dry_run:
         return plan

@@ -25,6 +25,7 @@ from asq_datasets.traces.traces import Traces
 
 SHARD_BYTES = 256 * 2**20
 ROW_GROUP_BYTES = 32 * 2**20
+LEFT_OUT = "traces that the TSV layout cannot hold, left out"
 NAME = r"[^\W_][\w.-]{0,99}"
 
 
@@ -60,7 +61,7 @@ def write_tables(traces: Traces, folder: Path) -> Manifest:
     table = read_subset({path.name: path for path in folder.iterdir()}, None, {})
     if traces.collection:
         table = judge(table, traces.collection.questions(), traces.collection.qrels())
-    counts = {**traces.info.get("counts", {}), "traces that the TSV layout cannot hold, left out": left_out}
+    counts = {**traces.info.get("counts", {}), LEFT_OUT: left_out}
     return _write_manifest(replace(traces, table=table, info={**traces.info, "counts": counts}), folder, "asq", {})
 
 
