@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -40,6 +41,12 @@ def workspace(kept: Path | None = None) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         os.environ["ASQ_HOME"] = str(folder / "home")
         yield folder
+
+
+def forget(work: Path, *kinds: str) -> None:
+    """Empty these parts of the workspace's cache: `traces`, `results`, `corpora` or `indexes`."""
+    for kind in kinds:
+        shutil.rmtree(work / "home" / kind, ignore_errors=True)
 
 
 def timed(function: Callable[..., Any], *args: Any, **options: Any) -> tuple[float, Any]:

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 import pyterrier as pt
 
 from asq_datasets.errors import unknown
 from asq_datasets.pipelines.catalogue import PipelineLike, Pipelines, make_checked, with_names
 from asq_datasets.replaying import statistics
 from asq_datasets.replaying.measures import EvidenceRecall, Measure, parse_measures
+from asq_datasets.replaying.population import population
 from asq_datasets.replaying.replay import by_name, default_depth, replay
 from asq_datasets.replaying.report import Report
 from asq_datasets.reports.tables import Displayed
@@ -50,13 +52,17 @@ def scorecard(
 
     Args:
         pipelines: As in `replay`. One that is to be tuned is a built-in's name or a function, as in `tune`.
-        grids: The grid of each pipeline to tune, by its row's name. By default `pisa` and `terrier` are tuned.
+        grids: The grid of each pipeline to tune, by its row's name. By default `pisa` and `terrier` are tuned,
+            where there are traces on both sides of the split.
         options: `context` and `scheduler`, as in `replay`.
     """
     k = k or default_depth(by_name(traces).values())
     measure, given = one_measure(measure, k), with_names(pipelines)
+    sampled = population(traces, limit=limit, seed=seed).traces
+    replayed = traces.where(pc.is_in(traces.table["qid"], sampled.table["qid"]).to_numpy())
     if grids is None:
-        grids = {name: GRIDS[p] for name, p in given.items() if isinstance(p, str) and p in GRIDS}
+        can_tune = 0 < len(replayed.split("test")) < len(replayed)
+        grids = {name: GRIDS[p] for name, p in given.items() if can_tune and isinstance(p, str) and p in GRIDS}
     for name, grid in grids.items():
         if name not in given:
             raise unknown("pipeline to tune", name, given)
@@ -64,11 +70,11 @@ def scorecard(
     is_function = {name: callable(p) and not isinstance(p, pt.Transformer) for name, p in given.items()}
     defaults = {name: make_checked(p, {}, name) if is_function[name] else p for name, p in given.items()}
     if grids:
-        splits(traces, limit=limit, seed=seed)
+        splits(replayed, limit=None, seed=seed)
     measures = [measure, *parse_measures(None, k)]
     report = replay(traces, defaults, k=k, measures=measures, limit=limit, seed=seed, **options)
     tuned = {
-        name: tune(report.traces, given[name], grid, measure=measure, k=k, limit=TUNING_TRACES, seed=seed, **options)
+        name: tune(replayed, given[name], grid, measure=measure, k=k, limit=TUNING_TRACES, seed=seed, **options)
         for name, grid in grids.items()
     }
     return Scorecard(_table(report, measure, tuned, options), report, tuned, _notes(report, tuned))

@@ -64,34 +64,11 @@ def test_equal_queries_run_once_at_depth_k_across_subsets_and_runs(bm25, collect
     assert asked == [("alien film", 2), ("hit", 2)]
 
 
-WORDS = [
-    "film",
-    "films",
-    "Film",
-    "hit",
-    "year",
-    "the",
-    "of",
-    "well",
-    "wells",
-    "does",
-    "doing",
-    "us",
-    "using",
-    "uses",
-    "it's",
-    "Beyoncé's",
-    "café",
-    "2^10",
-    "#1",
-    ",",
-    "-",
-    "é",
-]
+TEXT = "film films Film hit year the of well wells does doing us using uses it's Beyoncé's café 2^10 #1 , - é"
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
-@given(st.lists(st.lists(st.sampled_from(WORDS), max_size=4).map(" ".join), min_size=1, max_size=30))
+@given(st.lists(st.lists(st.sampled_from(TEXT.split()), max_size=4).map(" ".join), min_size=1, max_size=30))
 def test_sharing_never_changes_a_result(bm25, queries):
     alone = bm25.engine.search(pl.Series(queries), 1000)
     shared = bm25(pd.DataFrame({"qid": list(map(str, range(len(queries)))), "query": queries}))

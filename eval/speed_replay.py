@@ -1,0 +1,112 @@
+"""Files to table with PISA, 245,000 searches over 1M passages, against bare retrieval and pandas + `pt.Experiment`."""
+
+from pathlib import Path
+
+import generated
+import harness
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyterrier as pt
+import pyterrier_pisa
+from ir_measures import nDCG
+
+import asq_datasets as asq
+import asq_datasets.replaying.replay  # noqa: F401 (imports are not timed)
+from asq_datasets.pipelines.lexical import THREADS
+
+K = 3
+SAMPLED = 5_000
+
+
+def searches(folder: Path) -> pd.DataFrame:
+    rows = pd.read_csv(folder / "iter_queries.tsv", sep="\t", dtype=str, keep_default_na=False)
+    return pd.DataFrame({"qid": rows["qid"] + "_" + rows["iteration"], "query": rows["llm_query"], "of": rows["qid"]})
+
+
+def bm25(index: Path, **settings: int) -> pt.Transformer:
+    return pyterrier_pisa.PisaIndex(str(index), threads=THREADS).bm25(k1=0.9, b=0.4, **settings)
+
+
+def bare(folder: Path, index: Path) -> float:
+    topics = searches(folder)[["qid", "query"]]
+    return harness.timed(lambda: bm25(index, num_results=K)(topics))[0]
+
+
+def script(folder: Path, index: Path, rows: int | None = None, **settings: int) -> float:
+    """The mean nDCG@3 over traces. The index knows document dN as N."""
+    topics = searches(folder)[:rows]
+    qrels = pd.read_csv(
+        generated.collection_of(folder) / "qrels/test.tsv", sep="\t", names=["of", "docno", "label"], header=0
+    )
+    qrels = topics.merge(qrels.assign(docno=qrels["docno"].str[1:]))[["qid", "docno", "label"]]
+    in_order = pt.apply.generic(lambda results: results.assign(score=-results["rank"].astype(float)))
+    pipeline = bm25(index, **settings) % K >> in_order
+    values = pt.Experiment([pipeline], topics[["qid", "query"]], qrels, [nDCG @ K], perquery=True, validate="ignore")
+    return topics.merge(values, how="left").fillna({"value": 0}).groupby("of")["value"].mean().mean()
+
+
+def ours(folder: Path) -> float:
+    return asq.replay(asq.load(folder), "pisa", k=K).summary.loc["pisa", f"nDCG@{K}"]
+
+
+def thousand(folder: Path, limit: int) -> None:
+    """A user's pipeline that hides its depth from the replay, and returns 1,000 documents a query."""
+    traces = asq.load(folder)
+    docnos = pd.DataFrame({"docno": [f"d{n}" for n in range(1000)], "rank": range(1000), "score": 1.0})
+    asq.replay(traces, pt.apply.generic(lambda topics: topics.merge(docnos, how="cross")), k=K, limit=limit)
+
+
+def compare(work: Path, shape: generated.Shape) -> dict:
+    folder = generated.subset(work, shape)
+    index = asq.pipeline("pisa", generated.collection_of(folder)).engine.folder
+    floor = harness.isolated(bare, folder, index).result
+    careful = harness.isolated(script, folder, index, num_results=K)
+    plain = harness.isolated(script, folder, index, SAMPLED).seconds * max(1, shape.searches / SAMPLED)
+    harness.forget(work, "traces", "results")
+    first, second = harness.isolated(ours, folder), harness.isolated(ours, folder)
+    harness.forget(work, "traces", "results")
+    command = harness.command("replay", folder, "-k", K)
+    np.testing.assert_allclose([first.result, second.result], careful.result, atol=2e-4)  # Ties may fall otherwise.
+    return {
+        "searches": shape.searches,
+        "passages": shape.passages,
+        "bare PISA, s": floor,
+        "ours, s": first.seconds,
+        "ours / bare": first.seconds / floor,
+        "careful script, s": careful.seconds,
+        "default depth, s": plain,
+        "second run, s": second.seconds,
+        "asq replay, s": command.seconds,
+        "GB": first.memory,
+    }
+
+
+def savings(subsets: list[Path]) -> list[dict]:
+    loaded = {traces.name: traces for traces in map(asq.load, subsets)}
+    engine = asq.pipeline("pisa", next(iter(loaded.values())).collection).engine
+    queries = {name: traces.search_table("query")["query"] for name, traces in loaded.items()}
+    queries["together"] = pl.concat(queries.values())
+    return [
+        {"subset": name, "searches": len(texts), "distinct": texts.n_unique(), "after analysis": run}
+        | {"saved, %": 100 - 100 * run / len(texts)}
+        for name, texts in queries.items()
+        for run in [engine.query_keys(texts).n_unique()]
+    ]
+
+
+def main() -> None:
+    parser = harness.parser(__doc__)
+    parser.add_argument("subsets", nargs="*", type=Path, help="real subsets, to count the searches that are shared")
+    args = parser.parse_args()
+    with harness.workspace(args.work) as work:
+        large = generated.Shape(*(int(size * args.scale) for size in (100_000, 245_000, 1_000_000)))
+        harness.show("Files to table", [compare(work, shape) for shape in (generated.Shape(500, 1_200, 20_000), large)])
+        deep = harness.isolated(thousand, generated.subset(work, large), large.traces)
+        harness.show("1,000 documents a query", [{"searches": large.searches, "s": deep.seconds, "GB": deep.memory}])
+        if args.subsets:
+            harness.show("Searches that PISA runs", savings(args.subsets))
+
+
+if __name__ == "__main__":
+    main()
