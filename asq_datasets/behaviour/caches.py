@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
+from asq_datasets.behaviour.batching import over_batches
 from asq_datasets.behaviour.embedding import ENCODER, Encoder, embed
-from asq_datasets.behaviour.keywords import BATCH_TRACES, keywords, normal_searches
+from asq_datasets.behaviour.keywords import keywords, normal_searches
 from asq_datasets.behaviour.losses import Evidence, curve, searching
 from asq_datasets.behaviour.lru import NEVER, Reuse, nearest_sources
 from asq_datasets.errors import AsqError, at_least_one
@@ -64,7 +65,7 @@ def cache_curves(
         return {"cache": cache, "size": size, **rates}
 
     points = []
-    keys = pl.concat(map(_keys, traces.batches(BATCH_TRACES)))
+    keys = pl.concat(over_batches(traces, lambda batch, _: _keys(batch)))
     for cache in CACHES:
         own = keys.drop_in_place(f"own {cache}").to_numpy()[order]
         reuse = Reuse.of(keys.drop_in_place(cache).to_numpy()[order])

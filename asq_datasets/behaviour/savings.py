@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
+from asq_datasets.behaviour.batching import over_batches
 from asq_datasets.behaviour.evidence import check_logged
-from asq_datasets.behaviour.keywords import BATCH_TRACES, keywords, normal_searches
+from asq_datasets.behaviour.keywords import keywords, normal_searches
 from asq_datasets.behaviour.labels import INTENTS, Labels
 from asq_datasets.behaviour.losses import Evidence, curve, searching
 from asq_datasets.traces.traces import Traces
@@ -28,7 +29,7 @@ def stopping_curve(traces: Traces, *, pipeline: "PipelineLike | None" = None, k:
     """
     traces = searching(traces)
     evidence, counts = Evidence.of(traces, pipeline, k), traces.search_counts
-    stalls = pl.concat(map(_stalls, traces.batches(BATCH_TRACES)))
+    stalls = pl.concat(over_batches(traces, lambda batch, _: _stalls(batch)))
     rules = {name: (stalls[name].to_numpy(), False) for name in stalls.columns}
     searches = traces.search_table()
     rows, steps = searches["row"].to_numpy(), searches["step"].to_numpy()

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import asq_datasets as asq
-from asq_datasets.behaviour import caches
+from asq_datasets.behaviour import batching
 from asq_datasets.behaviour.caches import cache_curves
 from asq_datasets.behaviour.lru import NEVER, Reuse
 from asq_datasets.errors import AsqError
@@ -39,7 +39,7 @@ def plain(rows, key, size, concurrency):
 
 @pytest.mark.parametrize("concurrency", [1, 4, 100])
 def test_caches_agree_with_a_plain_one(concurrency, monkeypatch):
-    monkeypatch.setattr(caches, "BATCH_TRACES", 7)
+    monkeypatch.setattr(batching, "BATCH_SEARCHES", 30)
     random = np.random.default_rng(concurrency)
 
     def search():

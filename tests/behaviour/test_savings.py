@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 from builders import trace, traces
 
-from asq_datasets.behaviour import savings
+from asq_datasets.behaviour import batching
 from asq_datasets.behaviour.labels import Labels
 from asq_datasets.behaviour.savings import depth_curve, stopping_curve
 from asq_datasets.errors import AsqError
@@ -44,7 +44,7 @@ def test_stopping_by_hand(rule, patience, saved, recall_lost):
 
 
 def test_stopping_agrees_with_a_plain_loop(monkeypatch):
-    monkeypatch.setattr(savings, "BATCH_TRACES", 7)
+    monkeypatch.setattr(batching, "BATCH_SEARCHES", 30)
     random = np.random.default_rng(0)
 
     def search():
