@@ -2,6 +2,8 @@
 
 import importlib.util
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -30,6 +32,8 @@ class Checkpoint:
         libraries = tuple(map(version, ("sentence-transformers", "transformers", "pyterrier-dr")))
         folder = Path(model).expanduser()
         if folder.is_dir():
+            if not (folder / "config.json").is_file():
+                raise AsqError(f"{folder} has no config.json. Give the folder that the model was saved to.")
             files = sorted(path for path in folder.rglob("*") if path.is_file())
             return cls(str(folder.resolve()), None, (stamp(*files), *libraries), folder / "config.json")
         try:
@@ -46,6 +50,13 @@ class Checkpoint:
     def architecture(self) -> str | None:
         """The class that the weights were saved from, where the checkpoint says."""
         return next(iter(json.loads(self.config.read_bytes()).get("architectures") or []), None)
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            raise AsqError(f"The model {self} could not be loaded: {str(error)[:300]}") from None
 
     def __str__(self) -> str:
         """For reports, which should not carry the user's paths."""

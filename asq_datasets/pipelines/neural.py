@@ -1,10 +1,11 @@
 """Cross-encoders over a first stage, and dense retrieval. Models load on first use, onto a GPU if there is one."""
 
 import re
+import shutil
 from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -160,7 +161,8 @@ class Dense(Engine):
         vectors = self._encode("encode_query", queries, self.query_prefix)
         topics = pd.DataFrame({"qid": np.arange(len(queries)), "query_vec": list(vectors)})
         found = _flex(folder).np_retriever(num_results=depth, drop_query_vec=True).transform(topics)
-        rows = pl.DataFrame({name: found[name].to_numpy() for name in ("qid", "docid", "score")})
+        types = {"qid": "u4", "docid": "u4", "score": "f8"}  # A ranking of one document comes as arrays in cells.
+        rows = pl.DataFrame({name: found[name].explode().to_numpy(dtype) for name, dtype in types.items()})
         rows = rows.sort("qid", "score", "docid", descending=[False, True, False])
         return rows.select("score", search="qid", docno=self.corpus.docnos_at(rows["docid"].to_numpy()))
 
@@ -180,13 +182,21 @@ class Dense(Engine):
         )
 
     def _index(self, folder: Path) -> None:
-        def documents() -> Iterator[dict[str, Any]]:
-            for batch in self.corpus.batches("Encoding documents"):
-                vectors = self._encode("encode_document", batch.select(PASSAGE)["text"], self.document_prefix)
-                yield from ({"docno": str(row), "doc_vec": v} for row, v in zip(batch["row"], vectors, strict=True))
+        """Encoding can take days, so each batch's vectors are kept until the index is whole."""
+        parts: list[Path] = []
 
-        need_disk(len(self.corpus) * self._encode("encode_query", pl.Series([""]), None).nbytes, "The dense index")
-        _flex(folder).index(documents())
+        def encode(batch: pl.DataFrame, part: Path) -> None:
+            np.save(
+                part / "v.npy", self._encode("encode_document", batch.select(PASSAGE)["text"], self.document_prefix)
+            )
+
+        need_disk(2 * len(self.corpus) * self._encode("encode_query", pl.Series([""]), None).nbytes, "The dense index")
+        for batch in self.corpus.batches("Encoding documents"):
+            parts.append(cached("vectors", (self._index_key, batch["row"][0]), partial(encode, batch)))
+        vectors = chain.from_iterable(np.load(part / "v.npy") for part in parts)
+        _flex(folder).index({"docno": str(row), "doc_vec": vector} for row, vector in enumerate(vectors))
+        for part in parts:  # Moved first, so that a half-removed part never passes for a whole one.
+            shutil.rmtree(part.rename(folder / "part"))
 
 
 def _flex(folder: Path) -> Any:
@@ -195,9 +205,11 @@ def _flex(folder: Path) -> Any:
 
 @lru_cache(maxsize=4)
 def _loaded(kind: str, checkpoint: Checkpoint) -> Any:
-    return getattr(require("sentence_transformers", "neural"), kind)(checkpoint.name, revision=checkpoint.revision)
+    with checkpoint.loading():
+        return getattr(require("sentence_transformers", "neural"), kind)(checkpoint.name, revision=checkpoint.revision)
 
 
 @lru_cache(maxsize=1)
 def _electra(checkpoint: Checkpoint) -> pt.Transformer:
-    return require("pyterrier_dr", "neural").ElectraScorer(checkpoint.name, batch_size=32, verbose=False)
+    with checkpoint.loading():
+        return require("pyterrier_dr", "neural").ElectraScorer(checkpoint.name, batch_size=32, verbose=False)

@@ -3,42 +3,22 @@
 import base64
 import json
 import os
-from abc import abstractmethod
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
 
-import pandas as pd
-import polars as pl
 import pyterrier as pt
 import requests
-from requests.adapters import HTTPAdapter, Retry
 
 from asq_datasets.errors import AsqError, at_least_one, unknown
 from asq_datasets.files.cache import digest
-from asq_datasets.pipelines.rankings import as_ids
-from asq_datasets.pipelines.store import storing
-from asq_datasets.pipelines.stored import Engine, StoredRetriever
+from asq_datasets.pipelines.service import Hits, RemoteRetriever, Service
 
 KEY_VARIABLE = "DRGYM_API_KEY"
-RETRY = Retry(
-    total=6,
-    connect=1,
-    backoff_factor=1,
-    status_forcelist=[429, *range(500, 600)],
-    allowed_methods=None,
-    raise_on_status=False,
-)
-_TIMEOUT = (10, 300)  # Seconds to connect, and to wait for a reply.
 _DRGYM = {  # corpus: its path, and the name there of each of our columns
     "clueweb22": ("/search", {"docno": "ClueWeb22-ID", "url_hash": "URL-hash", "url": "URL", "text": "Clean-Text"}),
     "fineweb": ("/fineweb/search", {"docno": "id", "url": "url", "text": "text"}),
 }
-
-Hits = list[tuple[dict[str, str], float]]
 
 
 def search_r1_server(
@@ -66,66 +46,6 @@ def drgym(
     if corpus not in _DRGYM:
         raise unknown("DRGym corpus", corpus, _DRGYM)
     return RemoteRetriever(DRGym(_checked(url) + _DRGYM[corpus][0], store, corpus, concurrency), depth)
-
-
-@dataclass(frozen=True)
-class Service(Engine):
-    """A result's `docno` is its whole document as JSON, so that the text is shared and stored with the ranking."""
-
-    url: str = field(repr=False)
-    store: str | None
-
-    @property
-    @abstractmethod
-    def columns(self) -> list[str]:
-        """The fields of each document, `docno` first."""
-
-    @abstractmethod
-    def fetch(self, session: requests.Session, queries: list[str], depth: int) -> list[Hits]:
-        """Each query's documents and scores, best first."""
-
-    @property
-    def key(self) -> object:
-        return self.address, self.store
-
-    @property
-    def address(self) -> str:
-        """The URL without any user name and password."""
-        parts = urlsplit(self.url)
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-
-    def search(self, queries: pl.Series, depth: int) -> pl.DataFrame:
-        asked = {number: query for number, query in enumerate(queries) if query.strip()}  # Servers refuse a blank.
-        with requests.Session() as session:
-            session.mount(f"{urlsplit(self.url).scheme}://", HTTPAdapter(max_retries=RETRY))
-            lists = self.fetch(session, list(asked.values()), depth) if asked else []
-        rows = [
-            (number, json.dumps(document), score)
-            for number, hits in zip(asked, lists, strict=True)
-            for document, score in hits[:depth]
-        ]
-        return pl.DataFrame(rows, {"search": pl.UInt32, "docno": pl.String, "score": pl.Float64}, orient="row")
-
-    def call(self, session: requests.Session, method: str, read: Callable[[Any], Any], **request: Any) -> Any:
-        """Errors have no cause attached, since the request in it would hold the key."""
-        try:  # A redirect would take the key to another host.
-            reply = session.request(method, self.url, timeout=_TIMEOUT, allow_redirects=False, **request)
-        except requests.RequestException as error:
-            raise AsqError(
-                f"{self.address} did not answer ({type(error).__name__}). Check url= and the server."
-            ) from None
-        if reply.status_code != 200:
-            raise AsqError(f"{self.address} answered {reply.status_code}: {self.refusal(reply)}")
-        try:
-            return read(reply.json())
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            problem = f"it lacks {error}" if isinstance(error, KeyError) else type(error).__name__
-            raise AsqError(
-                f"The reply of {self.address} is not in the expected form ({problem}). Check url=."
-            ) from None
-
-    def refusal(self, reply: requests.Response) -> str:
-        return reply.text[:200]
 
 
 @dataclass(frozen=True)
@@ -193,27 +113,6 @@ class DRGym(Service):
             return {name: "" if name in ("url", "text") else f"unreadable-{digest(query, rank)}" for name in names}
         found = json.loads(base64.b64decode(encoded))
         return {name: found[theirs] if name == "text" else str(found[theirs]).strip() for name, theirs in names.items()}
-
-
-class RemoteRetriever(pt.Transformer):
-    """Asks once for each distinct query of a batch, and for no more documents than are kept."""
-
-    def __init__(self, service: Service, depth: int) -> None:
-        self.service, self.stored = service, StoredRetriever(service, depth)
-        self.share_key = self.stored.share_key
-
-    def fuse_rank_cutoff(self, k: int) -> "RemoteRetriever":
-        return RemoteRetriever(self.service, min(k, self.stored.depth))
-
-    def transform(self, topics: pd.DataFrame) -> pd.DataFrame:
-        with nullcontext() if self.service.store else storing(False):
-            results = self.stored.transform(topics)
-        fields = pl.Struct(dict.fromkeys(self.service.columns, pl.String))
-        documents = as_ids(results["docno"]).str.json_decode(fields).struct.unnest().to_pandas()
-        return results.assign(**documents)
-
-    def __repr__(self) -> str:
-        return self.service.settings
 
 
 def _checked(url: str) -> str:

@@ -2,6 +2,7 @@ import json
 import pickle
 import sys
 
+import pandas as pd
 import pytest
 from builders import Lookup, trace, traces
 
@@ -84,6 +85,15 @@ def test_the_wrong_model_is_refused(collection, name, model, message):
 
 
 @pytest.mark.heavy
+def test_a_folder_without_a_model_is_one_error(collection, tmp_path):
+    with pytest.raises(asq.AsqError, match="has no config.json"):
+        asq.pipeline("dense", collection, model=str(tmp_path))
+    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    with pytest.raises(asq.AsqError, match="could not be loaded"):
+        asq.pipeline("dense", collection, model=str(tmp_path)).search("cat")
+
+
+@pytest.mark.heavy
 def test_monoelectra_reads_512_characters_of_text(collection, tmp_path, monkeypatch):
     """The real scorer with small random weights, and BERT's tokeniser, which has ELECTRA's vocabulary."""
     import torch
@@ -117,7 +127,8 @@ def test_dense_scores_are_cosines(collection, query_prefix, document_prefix):
         "dense", collection, query_prefix=query_prefix or None, document_prefix=document_prefix or None
     )
     assert scores(pickle.loads(pickle.dumps(dense)).search(QUERY)) == pytest.approx(expected, abs=1e-4)
-    assert list((dense % 1).compile().search(QUERY)["docno"]) == [max(expected, key=expected.get)]
+    best = (dense % 1).compile()(pd.DataFrame({"qid": ["a", "b"], "query": [QUERY, "a cat on a mat"]}))
+    assert list(best["docno"]) == [max(expected, key=expected.get), "cat"]
 
 
 @pytest.mark.heavy
@@ -132,3 +143,23 @@ def test_a_model_saved_over_another_is_not_answered_from_the_store(collection, t
         found.append(scores(dense.search(QUERY))["cat"])
     assert found[1] > found[0] + 0.1
     assert "mine" in repr(dense) and str(tmp_path) not in repr(dense)
+
+
+@pytest.mark.heavy
+def test_an_interrupted_encoding_resumes(collection, home, monkeypatch):
+    monkeypatch.setattr("asq_datasets.files.records.BATCH_ROWS", 2)
+    encoded, encode = [], neural.Dense._encode
+
+    def interrupted(self, method, texts, prefix):
+        if method == "encode_document":
+            encoded.append(texts[0])
+            if len(encoded) == 2:
+                raise KeyboardInterrupt
+        return encode(self, method, texts, prefix)
+
+    monkeypatch.setattr(neural.Dense, "_encode", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        asq.pipeline("dense", collection).search("cat")
+    assert asq.pipeline("dense", collection).search("cat")["docno"][0] == "cat"
+    assert encoded == [PASSAGES["word"], PASSAGES["cat"], PASSAGES["cat"]]
+    assert not list((home / "vectors").iterdir())

@@ -14,7 +14,7 @@ import pytest
 from builders import trace, traces
 
 import asq_datasets as asq
-from asq_datasets.pipelines import remote
+from asq_datasets.pipelines import remote, service
 
 KEY = "s3cret-key"
 
@@ -73,7 +73,7 @@ def fineweb_page(word):
 @pytest.fixture
 def server(home, monkeypatch):
     monkeypatch.setenv("DRGYM_API_KEY", KEY)
-    monkeypatch.setattr(remote, "RETRY", remote.RETRY.new(backoff_factor=0))
+    monkeypatch.setattr(service, "RETRY", service.RETRY.new(backoff_factor=0))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.faults, server.url = [], [], f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
