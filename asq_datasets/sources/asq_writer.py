@@ -1,6 +1,5 @@
 """Write traces as the four TSV files of an ASQ subset, so that upstream's tools read them."""
 
-from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -20,19 +19,14 @@ def write_subset(traces: Traces, folder: StrPath) -> int:
     sound one that found nothing, so it is left out.
     """
     ranked = any(batch.frame_table("docnos")["docnos"].count() for batch in traces.batches(_BATCH_TRACES))
-    return write_batches(traces.batches(_BATCH_TRACES), Path(folder), ranked=ranked)
-
-
-def write_batches(batches: Iterable[Traces], folder: Path, *, ranked: bool) -> int:
-    """`write_subset` for traces that come a batch at a time. Without `ranked`, there is no `retrieved_docs.tsv`."""
-    left_out = 0
+    folder, left_out = Path(folder), 0
     with ExitStack() as stack:
         files = {}
         for name, columns in FILES.items():
             if ranked or name != "retrieved_docs.tsv":
                 files[name] = stack.enter_context(stack.enter_context(replacing(folder / name)).open("wb"))
                 files[name].write(("\t".join(column.name for column in columns) + "\n").encode())
-        for batch in batches:
+        for batch in traces.batches(_BATCH_TRACES):
             keep = batch.lengths("flags") == 0
             if ranked:
                 keep[batch.search_table("docnos").filter(pl.col("docnos").is_null())["row"].to_numpy()] = False

@@ -1,0 +1,194 @@
+"""`Agent`: a protocol, a model and a pipeline, as a PyTerrier transformer."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyterrier as pt
+
+from asq_datasets.agents.local import Batched, Local
+from asq_datasets.agents.loops import tag_loop, tool_loop
+from asq_datasets.agents.prompts import Pinned, chat_template, fill, hash_of, read_prompt
+from asq_datasets.agents.protocols import AgentProtocol, TagProtocol, protocol_of
+from asq_datasets.agents.scheduling import Scheduler, each
+from asq_datasets.agents.searching import Searcher
+from asq_datasets.agents.served import Served
+from asq_datasets.agents.trace import Trace
+from asq_datasets.collection.catalogue import CollectionLike, open_collection
+from asq_datasets.endpoint import connect, without_secrets
+from asq_datasets.errors import AsqError, at_least_one
+from asq_datasets.files.cache import StrPath, digest
+from asq_datasets.pipelines.catalogue import PipelineLike, default_pipeline, describe, named_pipelines
+
+_SERVED_AT_ONCE, _LOCAL_AT_ONCE = 128, 8
+_OURS = {"model", "prompt", "messages", "tools", "stop", "seed", "temperature", "max_tokens", "echo", "stream", "n"}
+
+
+@dataclass(eq=False, repr=False)
+class Agent(pt.Transformer):
+    """Takes `qid` and `query`, and adds `qanswer`, `stop_reason` and `frames`. Settings left as None are the agent's.
+
+    Args:
+        agent: A name in `AGENTS`, or a `TagProtocol`.
+        endpoint: The base URL of an OpenAI-compatible server. Without one, `model` is loaded in this process.
+        collection: Where a built-in pipeline searches, and where the text of results is looked up.
+        prompt: A file in place of the agent's own prompt.
+        raw_prompt: A file that is sent as written, with `{question}` filled in and no chat template.
+        tokenizer: Whose chat template to use, if not that of `model`.
+        extra: More fields for every request, such as `top_p`.
+        document_chars: Show the agent this much of each document's text.
+        context: Also pass `trace`, `step`, `question` and `thought` to the pipeline, as in `replay`.
+        concurrency: Traces under way at once.
+        timeout: Seconds to wait for one reply.
+    """
+
+    agent: AgentProtocol | str
+    _: KW_ONLY
+    model: str
+    pipeline: PipelineLike | None = None
+    endpoint: str | None = None
+    collection: CollectionLike | None = None
+    prompt: StrPath | None = None
+    raw_prompt: StrPath | None = None
+    tokenizer: str | None = None
+    k: int | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    max_turns: int | None = None
+    seed: int = 0
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    document_chars: int | None = None
+    titles: bool = True
+    context: bool = False
+    concurrency: int | None = None
+    timeout: float = 600.0
+
+    def __post_init__(self) -> None:
+        counts = ("k", "max_tokens", "max_turns", "document_chars", "concurrency")
+        at_least_one(**{name: getattr(self, name) for name in counts})
+        self.model, self.protocol = str(self.model), protocol_of(self.agent)
+        self._tags = self.protocol if isinstance(self.protocol, TagProtocol) else None
+        self._check()
+        self._chosen: dict[str, Any] = {
+            name: getattr(self.protocol if getattr(self, name) is None else self, name)
+            for name in ("k", "temperature", "max_tokens", "max_turns")
+        }
+        self._text = self._prompt_text()
+        self._is_chat = bool(self._tags and self._tags.chat and not self.raw_prompt)
+        self._wrap = chat_template(self.tokenizer or self.model) if self._is_chat else str
+        self._titles = self.titles and not (self._tags and self._tags.titled_line is None)
+        self.documents = None if self.collection is None else open_collection(self.collection)
+        given = default_pipeline() if self.pipeline is None else self.pipeline
+        self._pipeline = named_pipelines({"of the agent": given}, self.documents)["of the agent"]
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """What a subset records. It goes on published cards, so it holds no address, key or local path."""
+        collected = {
+            "agent": self.protocol.name,
+            "model": _public(self.model),
+            "backend": "endpoint" if self.endpoint else "transformers",
+            "prompt_sha256": hash_of(self._text),
+            "chat_template": _public(self.tokenizer or self.model) if self._is_chat else None,
+            "pipeline": without_secrets(describe(self._pipeline)),
+            **self._chosen,
+            "seed": self.seed,
+            "extra": dict(self.extra),
+            "context": self.context,
+        }
+        cut = {"document_chars": self.document_chars} if self.document_chars else {}
+        return {"collected": collected, "document_titles": self._titles, **cut}
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells apart the models and pipelines that `info` describes alike."""
+        files = (
+            re.findall(r"(?:^|>>)\s*([^>]+?\.py):(\w+[^>]*)", self.pipeline) if isinstance(self.pipeline, str) else []
+        )
+        shown = re.sub(r"\b0x[0-9a-fA-F]+", "", repr(self._pipeline))
+        return digest(self.model, shown, [(Path(file).read_bytes(), name) for file, name in files])
+
+    def transform(self, topics: pd.DataFrame) -> pd.DataFrame:
+        pt.validate.query_frame(topics, extra_columns=["query"])
+        traces = [Trace(str(qid), query) for qid, query in zip(topics["qid"], topics["query"], strict=True)]
+        if len({trace.qid for trace in traces}) < len(traces):
+            raise AsqError("An agent takes one row for each question, but a qid is repeated.")
+        if faults := self.run(traces, lambda trace: None):
+            raise AsqError(f"{len(faults):,} of {len(traces):,} questions failed. The last: {faults[-1]}")
+        rows = [trace.record() for trace in traces]
+        fields = {"qanswer": "answer", "stop_reason": "stop_reason", "frames": "frames"}
+        return topics.assign(**{column: [row[name] for row in rows] for column, name in fields.items()})
+
+    def run(self, traces: Iterable[Trace], finished: Callable[[Trace], None]) -> list[str]:
+        """Make the traces, many at once. Returns the reason for each one that failed through no fault of the agent."""
+        scheduler, chosen = Scheduler(), self._chosen
+        local = None if self.endpoint else partial(scheduler.batched, self._local)
+        view = {"k": chosen["k"], "chars": self.document_chars, "titles": self._titles, "context": self.context}
+        search = partial(scheduler.batched, Searcher(self._pipeline, self.documents, **view))
+
+        async def make(model: Any, trace: Trace) -> None:
+            text = self._wrap(fill(self._text, trace.query or "", question_mark=self._is_chat))
+            seeds = _seeds(self.seed, trace.qid, chosen["max_turns"])
+            if self._tags:
+                await tag_loop(trace, text, self._tags, model, search, seeds)
+            else:
+                await tool_loop(trace, text, model, search, seeds)
+            finished(trace)
+
+        async def main() -> list[str]:
+            if local:
+                return await each(traces, partial(make, Batched(local)), self.concurrency or _LOCAL_AT_ONCE)
+            async with connect(str(self.endpoint), timeout=self.timeout) as client:
+                model = Served(client, str(self.endpoint), self._body())
+                return await each(traces, partial(make, model), self.concurrency or _SERVED_AT_ONCE)
+
+        return scheduler.run(main())
+
+    def __repr__(self) -> str:
+        return f"Agent({self.protocol.name}, {_public(self.model)}, {describe(self._pipeline)})"
+
+    @cached_property
+    def _local(self) -> Local:
+        sampling = {name: self._chosen[name] for name in ("temperature", "max_tokens")}
+        return Local(self.model, self.tokenizer or self.model, **sampling)
+
+    def _body(self) -> dict[str, Any]:
+        length = "max_tokens" if self._tags else "max_completion_tokens"
+        sampling = {"temperature": self._chosen["temperature"], length: self._chosen["max_tokens"]}
+        return {"model": self.model, **{name: v for name, v in sampling.items() if v is not None}, **self.extra}
+
+    def _prompt_text(self) -> str:
+        if file := self.raw_prompt or self.prompt:
+            return read_prompt(file, raw=bool(self.raw_prompt))
+        if self.protocol.prompt is None:
+            raise AsqError(f"The agent {self.protocol.name} declares no prompt. Give prompt= or raw_prompt=.")
+        return self.protocol.prompt.text() if isinstance(self.protocol.prompt, Pinned) else self.protocol.prompt
+
+    def _check(self) -> None:
+        if self.prompt and self.raw_prompt:
+            raise AsqError("Give prompt= or raw_prompt=, not both.")
+        if not (self.temperature or 0) >= 0 or not self.timeout > 0:
+            raise AsqError(
+                f"temperature must be 0 or more and timeout above 0, not {self.temperature}, {self.timeout}."
+            )
+        if not self._tags and (self.raw_prompt or not self.endpoint):
+            raise AsqError("A tool-calling agent needs a chat server: give endpoint= (--endpoint), and no raw prompt.")
+        if self.extra and not self.endpoint:
+            raise AsqError("extra= (--extra) is for requests to a server, but there is no endpoint=.")
+        if taken := _OURS.intersection(self.extra):
+            raise AsqError(f"extra= (--extra) may not set {min(taken)!r}, which the agent's own settings decide.")
+
+
+def _seeds(seed: int, qid: str, turns: int) -> Iterator[tuple[int, bool]]:
+    """A turn's seed depends on nothing else, so order, concurrency and sharding change no trace."""
+    return ((int(digest(seed, qid, turn), 16) % 2**31, turn == turns - 1) for turn in range(turns))
+
+
+def _public(model: str) -> str:
+    """A Hub id as it is; of a path, here or on the server, the last part."""
+    is_id = re.fullmatch(r"\w[\w.-]*/[\w.:-]+", model) and not Path(model).exists()
+    return model if is_id else re.split(r"[/\\]", model.rstrip("/\\"))[-1]

@@ -1,0 +1,79 @@
+"""The questions that an agent is given, and how they stand to a collection's."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+import polars as pl
+
+from asq_datasets.collection.base import QUESTION_SCHEMA, Collection
+from asq_datasets.collection.beir import read_questions
+from asq_datasets.errors import AsqError
+from asq_datasets.files.cache import StrPath
+from asq_datasets.pipelines.rankings import as_ids
+
+Questions = StrPath | pd.DataFrame | Mapping[str, str]
+
+
+def questions_of(given: Questions | None, collection: Collection | None) -> pl.DataFrame:
+    """`qid`, `query` and `gold_answers`."""
+    if given is None:
+        if collection is None:
+            raise AsqError("There are no questions. Give collection= (--collection) or questions= (--questions).")
+        questions, where = collection.questions(), collection.id
+    elif isinstance(given, str | os.PathLike):
+        questions, where = read_questions(Path(given)), str(given)
+    else:
+        topics = given if isinstance(given, pd.DataFrame) else pd.DataFrame(given.items(), columns=["qid", "query"])
+        if not {"qid", "query"} <= set(topics.columns):
+            raise AsqError(f"questions= needs the columns qid and query. It has {list(topics.columns)}.")
+        questions, where = _from_frame(topics), "questions="
+    if questions.is_empty():
+        raise AsqError(f"{where} has no questions. Give some as questions= (--questions).")
+    for problem, rows in (
+        ("no id", pl.col("qid").fill_null("") == ""),
+        ("the id of another", pl.col("qid").is_duplicated()),
+        ("no text", pl.col("query").fill_null("").str.strip_chars() == ""),
+    ):
+        if len(found := questions.filter(rows)):
+            raise AsqError(f"A question of {where} has {problem}: {found.row(0)[:2]!r:.120}. Mend or remove it.")
+    if given is not None:
+        known = Known(collection)
+        for qid, question in questions.select("qid", "query").iter_rows():
+            known.check(qid, question)
+    return questions.select("qid", "query", "gold_answers")
+
+
+def _from_frame(topics: pd.DataFrame) -> pl.DataFrame:
+    columns = {"qid": as_ids(topics["qid"]).str.strip_chars(), "query": as_ids(topics["query"])}
+    return pl.DataFrame(columns).with_columns(gold_answers=pl.lit([], QUESTION_SCHEMA["gold_answers"]))
+
+
+class Known:
+    """A collection's questions. Two texts are one question if they have the same letters and digits."""
+
+    def __init__(self, collection: Collection | None) -> None:
+        self._collection = collection
+        rows = collection.questions().select("qid", "query").drop_nulls().rows() if collection else []
+        self._texts = {qid: _bare(text) for qid, text in rows}
+        self._ids: dict[str, str | None] = {}
+        for qid, text in self._texts.items():
+            self._ids[text] = None if text in self._ids else qid
+
+    def id_of(self, question: str) -> str | None:
+        """None unless exactly one question has this text."""
+        return self._ids.get(_bare(question))
+
+    def check(self, qid: str, question: str) -> None:
+        """A trace takes the qrels of the question with its id, so that must be the question that was asked."""
+        if self._collection and self._texts.get(qid, _bare(question)) != _bare(question):
+            raise AsqError(
+                f"Question {qid} is {question!r:.80}, but {self._collection.id} has another question with that id, "
+                "whose qrels it would be scored by. Give yours other ids, or make them the collection's queries.jsonl."
+            )
+
+
+def _bare(text: str) -> str:
+    return re.sub(r"[\W_]+", "", text.lower())

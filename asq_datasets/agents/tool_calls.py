@@ -1,0 +1,44 @@
+"""The parts of chat messages and tool calls, as servers send them and as logs keep them."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from asq_datasets.agents.trace import storable
+
+_ID_KEYS = ("docno", "docid", "doc_id", "document_id", "_id", "id")
+
+
+def decoded(value: Any) -> Any:
+    """Arguments and results come as JSON text or already parsed. Other text gives None."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return None
+
+
+def query_in(arguments: Any) -> str | None:
+    given = decoded(arguments)
+    query = given.get("query") if isinstance(given, dict) else None
+    return storable(query).strip() or None if isinstance(query, str) else None
+
+
+def text_of(content: Any) -> str | None:
+    """A string, or the text of a list of parts."""
+    parts = content if isinstance(content, list) else [content]
+    texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
+    return storable("\n".join(text for text in texts if isinstance(text, str))).strip() or None
+
+
+def thoughts_in(message: Mapping[str, Any]) -> list[str]:
+    reasoning = text_of(message.get("reasoning_content") or message.get("reasoning"))
+    return [reasoning] if reasoning else []
+
+
+def docno_of(hit: Any) -> str | None:
+    """The id of one search result: a mapping or an object with a usual id field, or one that holds a `document`."""
+    fields = hit if isinstance(hit, Mapping) else {key: getattr(hit, key, None) for key in (*_ID_KEYS, "document")}
+    for key in _ID_KEYS:
+        if type(fields.get(key)) in (str, int) and (docno := storable(str(fields[key])).strip()):
+            return docno
+    return None if fields.get("document") is None else docno_of(fields["document"])
