@@ -154,10 +154,18 @@ class _Header:
             found = [i for i, name in enumerate(names) if _plain(name) in accepted]
             if len(found) > 1 or not (found or column.optional):
                 problem = "has more than one column for" if found else "lacks the column"
-                raise AsqError(f"{path}, line {number}: the header {problem} {column.name!r}. It has {names[:12]}.")
+                raise AsqError(
+                    f"{path}, line {number}: the header {problem} {column.name!r}. It has {names[:12]}. "
+                    "The header must be the first line, with one name for each column."
+                )
             if found:
                 positions[column.name] = found[0]
         return cls(path, delimiter, names, columns, positions, line.endswith("\r\n"))
+
+    def repeats(self, column: str, cell: pl.Expr) -> pl.Expr:
+        """Whether a cell holds its column's name, as happens where files were joined."""
+        name = self.names[self.positions[column]]
+        return (cell == name) | (cell == _BOM.decode() + name)
 
     def line_at(self, offset: int) -> int:
         """Lines are counted only once something is wrong."""
@@ -170,7 +178,7 @@ def _blocks(file: IO[bytes], header: _Header) -> Iterator[tuple[int, bytes]]:
     """Cut the file between rows. Arrow would let an unclosed quote swallow the rows after it, so check quotes here."""
     edge = header.delimiter.encode() + rb"\n"
     body = rb'"(?:[^"]++|"")*+'
-    sound = re.compile(rb'(?:[^"]++|(?<![^%b])%b"(?![^%b\r])|(?<=[^%b])")*+' % (edge, body, edge, edge))
+    sound = re.compile(rb'(?:[^"]++|(?<![^%b])%b"(?=\r?(?:\n|\Z)|[%b])|(?<=[^%b])")*+' % (edge, body, edge, edge))
     offset = file.tell()
     while block := file.read(BLOCK_BYTES):
         checked = 0
@@ -198,7 +206,7 @@ def _blocks(file: IO[bytes], header: _Header) -> Iterator[tuple[int, bytes]]:
 
 
 def _parse(header: _Header, offset: int, block: bytes) -> pl.DataFrame:
-    data, escape = block, None
+    data, escape = b"\n" + block if block.startswith(_BOM) else block, None  # Arrow would drop it from the text.
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n") if header.crlf else data
         # pandas leaves a lone carriage return unquoted, and Arrow would end the row there.
@@ -235,17 +243,19 @@ def _value(column: Column, header: _Header, *, trim: bool) -> pl.Expr:
         return cell
     if column.kind == "id":
         cell = cell.str.strip_chars()
-        return pl.when((cell != "") & (cell != header.names[header.positions[column.name]])).then(cell)
-    if trim:  # Spreadsheets and pandas write whole numbers as 3.0.
-        cell = cell.str.strip_chars().str.replace(r"\.0*$", "")
+        return pl.when((cell != "") & ~header.repeats(column.name, cell)).then(cell)
+    if trim:  # Spreadsheets and pandas write whole numbers as 3.0; but 3.000 may be three thousand.
+        cell = cell.str.strip_chars().str.replace(r"\.(?:0{0,2}|0{4,})$", "")
+    if column.kind == "int":  # Traces hold whole numbers in 32 bits.
+        return cell.cast(pl.Int32, strict=False).cast(column.dtype)
     number = cell.cast(column.dtype, strict=False)
-    return pl.when(number.is_finite()).then(number) if column.kind == "float" else number
+    return pl.when(number.is_finite()).then(number)
 
 
 def _tidy(header: _Header, offset: int, block: bytes, raw: pl.DataFrame) -> pl.DataFrame:
     """The slower path: drop empty rows and repeated headers, and name the first cell that is still unusable."""
     is_empty = pl.all_horizontal(pl.all().str.strip_chars() == "")
-    is_header = pl.all_horizontal(pl.col(name) == header.names[i] for name, i in header.positions.items())
+    is_header = pl.all_horizontal(header.repeats(name, pl.col(name)) for name in header.positions)
     raw = raw.filter(~is_empty & ~is_header)
     rows = raw.select(_value(column, header, trim=True) for column in header.columns)
     for column in header.columns:
@@ -256,7 +266,9 @@ def _tidy(header: _Header, offset: int, block: bytes, raw: pl.DataFrame) -> pl.D
             rows = rows.with_columns(cells.str.strip_chars().replace("", None))
         bad = rows[column.name].is_null() & ((cells.str.strip_chars() != "") | (not column.optional))
         if bad.any():
-            expected = {"id": "an id", "int": "a whole number", "float": "a number"}[column.kind]
+            expected = {"id": "an id", "int": "a whole number up to 2,147,483,647", "float": "a number such as 1234.5"}[
+                column.kind
+            ]
             row = raw.filter(bad).row(0, named=True)
             raise _explain(header, offset, block, f"{column.name} is {row[column.name][:60]!r}, not {expected}", row)
     return rows
