@@ -29,8 +29,8 @@ _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#999999", "#
 
 def plot(analysis: "Analysis", name: str) -> "Figure":
     """One panel for each subset in the result called `name`."""
-    if name not in _DRAW:
-        raise unknown("plot", name, _DRAW)
+    if name not in DRAW:
+        raise unknown("plot", name, DRAW)
     figures = require("matplotlib.figure", "plot")
     table = getattr(analysis, name)
     if table.index.names[0] == "subset":
@@ -42,10 +42,11 @@ def plot(analysis: "Analysis", name: str) -> "Figure":
     figure: Figure = figures.Figure(figsize=(max(6.0, 4.6 * columns), 3.7 * rows + 0.8), layout="constrained")
     legend: dict[str, Any] = {}
     for number, (subset, panel) in enumerate(panels.items(), start=1):
-        axes = figure.add_subplot(rows, columns, number)
+        same_scale = figure.axes[0] if figure.axes and name not in ("stopping", "adaptive_depth") else None
+        axes = figure.add_subplot(rows, columns, number, sharey=same_scale)
         axes.set_prop_cycle(color=_COLOURS)
         axes.spines[["top", "right"]].set_visible(False)
-        _DRAW[name](axes, panel)
+        DRAW[name](axes, panel)
         labeller = f"\nlabels: {panel['labeller'].iloc[0]}" if "labeller" in panel else ""
         axes.set_title("\n".join(map(terminal_text, (subset + labeller).split("\n"))), fontsize=10, parse_math=False)
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
@@ -63,7 +64,7 @@ def save_plots(analysis: "Analysis", folder: Path) -> list[Path]:
     """Write each figure that the data allows, as a PNG named for its result."""
     require("matplotlib", "plot")
     paths = []
-    for name in analysis.tables(_DRAW):
+    for name in analysis.tables(DRAW):
         paths.append(folder / f"{name.replace('_', '-')}.png")
         with replacing(paths[-1]) as scratch:
             plot(analysis, name).savefig(scratch, format="png", dpi=150)
@@ -126,7 +127,8 @@ def _drift(axes: "Axes", table: pd.DataFrame) -> None:
 def _caches(axes: "Axes", table: pd.DataFrame) -> None:
     for cache, rows in table.reset_index().groupby("cache", sort=False):
         axes.plot(["all" if pd.isna(n) else _short(n) for n in rows["size"]], rows["hit_rate"], "o-", label=cache)
-    axes.set(xlabel="entries held", ylabel="hit rate", ylim=(0, None))
+    axes.axhline(0, color="none")  # So that the scale starts at 0.
+    axes.set(xlabel="entries held", ylabel="hit rate")
 
 
 def _savings(axes: "Axes", table: pd.DataFrame, *, saved: str) -> None:
@@ -150,7 +152,7 @@ _RATES = {
     "last_step_shuffled": "last step, shuffled",
     "aggregated_shuffled": "aggregated, shuffled",
 }
-_DRAW: dict[str, Callable[["Axes", pd.DataFrame], None]] = {
+DRAW: dict[str, Callable[["Axes", pd.DataFrame], None]] = {
     "transition_matrix": _heat_map,
     "states_by_step": partial(_stacked, shares=STATES[1:], size="traces"),
     "queries": _queries,
