@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 import polars as pl
@@ -14,7 +15,7 @@ from asq_datasets.errors import AsqError
 from asq_datasets.files.cache import StrPath
 from asq_datasets.pipelines.rankings import as_ids
 
-Questions = StrPath | pd.DataFrame | Mapping[str, str]
+Questions: TypeAlias = StrPath | pd.DataFrame | Mapping[str, str]
 
 
 def questions_of(given: Questions | None, collection: Collection | None) -> pl.DataFrame:
@@ -42,7 +43,7 @@ def questions_of(given: Questions | None, collection: Collection | None) -> pl.D
     if given is not None:
         known = Known(collection)
         for qid, question in questions.select("qid", "query").iter_rows():
-            known.check(qid, question)
+            known.check(qid, question, where)
     return questions.select("qid", "query", "gold_answers")
 
 
@@ -66,11 +67,11 @@ class Known:
         """None unless exactly one question has this text."""
         return self._ids.get(_bare(question))
 
-    def check(self, qid: str, question: str) -> None:
+    def check(self, qid: str, question: str, where: str) -> None:
         """A trace takes the qrels of the question with its id, so that must be the question that was asked."""
         if self._collection and self._texts.get(qid, _bare(question)) != _bare(question):
             raise AsqError(
-                f"Question {qid} is {question!r:.80}, but {self._collection.id} has another question with that id, "
+                f"{where}: question {qid} is {question!r:.80}, but {self._collection.id} has another with that id, "
                 "whose qrels it would be scored by. Give yours other ids, or make them the collection's queries.jsonl."
             )
 

@@ -55,7 +55,7 @@ class Searcher:
 
     def _searches(self, trace: Trace) -> list[tuple[dict[str, Any], Frame]]:
         """A pipeline that uses the trace gets all of it so far, since a replay hands it whole traces."""
-        searches, thoughts = [], {}
+        searches, thoughts = [], dict[int, str | None]()
         for step, frame in enumerate(trace.frames, start=1):
             topic: dict[str, Any] = {"qid": f"{trace.qid}_iter={step}", "query": frame.query}
             if self._context:

@@ -52,7 +52,7 @@ class Trace:
 
     def record(self, *, ranked: bool = True) -> dict[str, Any]:
         """A journal's line. Where rankings are logged, a frame without a search has an empty one."""
-        frames = [vars(f) | ({"docnos": []} if ranked and f.query is None else {}) for f in self.frames]
+        frames = [{**vars(f), "docnos": [] if ranked and f.query is None else f.docnos} for f in self.frames]
         return vars(self) | {"frames": frames}
 
 

@@ -9,7 +9,7 @@ import jinja2
 import pandas as pd
 
 from asq_datasets.reports.tables import markdown_text, render
-from asq_datasets.sources import log, release
+from asq_datasets.sources import journal, log, release
 from asq_datasets.sources.built import Manifest
 
 
@@ -88,6 +88,7 @@ def _render(manifests: Mapping[str, Manifest], releases: set[str | None], collec
     rows = dict.fromkeys((part, credit.name, credit.licence) for part, credit in licences)
     return _TEMPLATES.get_template("card.md").render(
         configs=manifests,
+        UNFINISHED=journal.UNFINISHED,
         loadable=[name for name, manifest in manifests.items() if manifest["layout"] == "parquet"],
         releases=releases,
         overview=_table(_overview(*item) for item in manifests.items()),

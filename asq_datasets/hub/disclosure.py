@@ -18,8 +18,11 @@ from asq_datasets.sources import log, release
 from asq_datasets.traces.schema import FRAME, SCHEMA, frame_lists
 from asq_datasets.traces.traces import Traces
 
-COLLECTED = ("agent", "model", "pipeline", "k", "temperature", "max_tokens", "max_turns", "seed")
-_KEPT = ("log", "made_up", "document_chars", "republish", "counts", "license", "thoughts_withheld")
+_COLLECTED = (
+    "agent", "model", "backend", "prompt_sha256", "chat_template", "pipeline", "k", "temperature", "max_tokens",
+    "max_turns", "seed", "context",
+)  # fmt: skip
+_KEPT = ("log", "made_up", "document_chars", "document_titles", "republish", "counts", "license", "thoughts_withheld")
 _PLACE = re.compile(r"""[^\s'"()\[\]{},=<>|]*[/\\][^\s'"()\[\]{},<>|]*""")
 _HUB_TOKEN = r"\bhf_[A-Za-z0-9]{30,}"
 
@@ -42,7 +45,10 @@ def public_info(traces: Traces) -> dict[str, Any]:
     if folder := info.get("folder"):
         public["folder"] = folder
     if collected := info.get("collected"):
-        public["collected"] = {name: _without_places(collected[name]) for name in COLLECTED if name in collected}
+        public["collected"] = {name: _without_places(collected[name]) for name in _COLLECTED if name in collected}
+        # Of the user's own request fields, numbers such as top_p can hide no key.
+        if extra := {name: n for name, n in collected.get("extra", {}).items() if isinstance(n, int | float)}:
+            public["collected"]["extra"] = extra
     return public
 
 

@@ -11,7 +11,7 @@ import yaml
 from asq_datasets.errors import AsqError
 from asq_datasets.files.repository import Repository
 from asq_datasets.hub.cards import licence_ids, render_card
-from asq_datasets.sources.built import Manifest, config_folders, read_manifest
+from asq_datasets.sources.built import MANIFEST, Manifest, config_folders, read_manifest
 
 README = "README.md"
 BEGIN = "<!-- asq-datasets renders everything from here to its closing comment. Write your own text outside. -->"
@@ -28,6 +28,7 @@ def readme_with(repository: Repository, name: str, manifest: Manifest) -> str:
     manifests = {other: read_manifest(repository, folder) for other, folder in folders.items()}
     manifests = dict(sorted({**manifests, name: manifest}.items()))
     header, text = _read(repository)
+    header = _without_removed(header, repository.files)
     if manifest["layout"] == "parquet":
         _check_neighbours(repository, header, name, folders)
     stored = {name: manifest for name, manifest in manifests.items() if manifest["layout"] == "parquet"}
@@ -60,7 +61,8 @@ def _read(repository: Repository) -> tuple[dict[str, Any], str]:
         match = _HEADER.match(text)
         header = dict(yaml.safe_load(match[1]) or {}) if match else {}
         for key in ("configs", "dataset_info"):
-            list(map(dict, _listed(header.get(key))))
+            if not all(isinstance(entry, dict) for entry in _listed(header.get(key))):
+                raise ValueError(f"{key} is not a list of mappings")
     except AsqError:
         raise
     except (yaml.YAMLError, ValueError, TypeError) as error:
@@ -69,6 +71,18 @@ def _read(repository: Repository) -> tuple[dict[str, Any], str]:
             f"{repository.location}/{README} is not UTF-8 text with a valid YAML header ({reason}). Mend it first."
         ) from None
     return header, text[match.end() :] if match else text
+
+
+def _without_removed(header: dict[str, Any], files: tuple[str, ...]) -> dict[str, Any]:
+    """Drop the entries of our configs whose folder was deleted: one missing file can stop every config from loading."""
+    removed = {
+        entry.get("config_name")
+        for entry in _listed(header.get("dataset_info"))
+        if str(entry.get("description")).startswith('{"collection"')
+        and f"data/{entry.get('config_name')}/{MANIFEST}" not in files
+    }
+    keys = [key for key in ("configs", "dataset_info") if removed and key in header]
+    return header | {key: [e for e in _listed(header[key]) if e.get("config_name") not in removed] for key in keys}
 
 
 def _check_neighbours(repository: Repository, header: dict[str, Any], name: str, folders: Mapping[str, str]) -> None:

@@ -211,3 +211,16 @@ def test_the_command_counts_labels_and_compares_every_labeller(cli, out, sample)
     assert tables["agreement"][0]["agreement"] == 1
     status, _, stderr = cli("label", "sample", "--model=m")
     assert status == 1 and "--endpoint" in stderr
+
+
+@pytest.mark.heavy
+def test_a_real_server_answers_every_request(out, sample):
+    from real_server import real_server
+
+    with real_server() as (url, model):
+        labels = asq.label(sample, model=model, endpoint=url, out=out, limit=4, concurrency=4, max_tokens=24)
+    records = [json.loads(line) for line in out.read_text().splitlines()[1:]]
+    assert len(records) == 4 + len(asq.label(sample, limit=4).moves)
+    assert labels.labeller == f"model-labelled ({model})"
+    assert len(labels.intents) + len(labels.moves) == sum(record["label"] is not None for record in records) > 0
+    assert all(len(record.get("reply", "").split()) <= 24 for record in records)

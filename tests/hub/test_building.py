@@ -136,6 +136,15 @@ def test_rebuilding_keeps_other_configs_and_hand_written_text(out, stock, sample
     assert asq.load("sample", source=out).table == sample.table
 
 
+def test_a_config_whose_folder_was_deleted_leaves_the_card_at_the_next_build(out, stock):
+    asq.build([OLD, "sample"], out)
+    shutil.rmtree(out / "data/one")
+    asq.build("sample", out)
+    assert len(stock(out, None, split="all")) == 150
+    shutil.rmtree(out / "data/sample")
+    assert asq.build("sample", out)["traces"].tolist() == [150]
+
+
 def test_two_builds_into_one_folder_both_arrive(out, stock):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda name: asq.build(OLD, out, name=name), "abcd"))

@@ -72,6 +72,11 @@ def test_a_log_gets_drgyms_credit_only_if_it_is_drgym(card_of, tmp_path):
     assert (card.data.license, "2601.17617" in card.text, "contaminated" in card.text) == ("cc-by-4.0", True, False)
 
 
+def test_an_unfinished_run_says_so(card_of):
+    assert "was not finished" not in card_of(traces(trace("q1"), counts={"questions not yet collected": 0})).text
+    assert "was not finished" in card_of(traces(trace("q1"), counts={"questions not yet collected": 3})).text
+
+
 def test_text_from_traces_stays_text(card_of):
     markup = "<b>[a](b) | {{ 1 }}\n# Title\n<!-- end of what asq-datasets renders -->"
     subset = traces(trace("q1", "a", stop_reason=markup, flags=[markup]), collected={"agent": markup})

@@ -79,6 +79,19 @@ def test_ir_datasets_gives_the_same_collection(tiny):
         asq.register_ir_datasets("tiny")
 
 
+def test_the_documents_of_an_ir_datasets_collection_are_its_own(tiny, tmp_path):
+    files = {"docs_tsv": "a\talpha\n", "queries_tsv": "q1\tOne?\n", "qrels_trec": "q1 0 a 1\n"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    parent = ir_datasets.create_dataset(**{name: tmp_path / name for name in files})
+    ir_datasets.registry.register("made-up-parent", parent)
+    asq.build(tiny[0], tmp_path / "built", collection="made-up-parent")
+    asq.register_ir_datasets("built", source=tmp_path / "built")
+    assert ir_datasets.load("built/tiny").docs_handler() is parent.docs_handler()
+    documents = pt.get_dataset("asq:tiny", source=tmp_path / "built").get_corpus_iter()
+    assert [document["text"].strip() for document in documents] == ["alpha"]
+
+
 def test_both_routes_agree_with_replay_on_first_searches(sample):
     asq.register_ir_datasets()
     asq.register_ir_datasets()

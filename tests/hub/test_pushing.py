@@ -190,6 +190,7 @@ def test_no_document_token_or_local_path_is_uploaded(hub, tmp_path):
         "pipeline": f"Dense(index='{tmp_path}/index', encoder='org/encoder') >> http://me:pass@inside.example/?key=1",
         "endpoint": "http://inside.example/v1",
         "api_key": "unlisted",
+        "extra": {"top_p": 0.9, "user": "unlisted"},
     }
     asq.push(replace(loaded, info={**loaded.info, "collected": collected, "note": "unlisted"}), REPO)
     extra = loaded.to_dataset().add_column("text", ["The passage itself."])
@@ -200,6 +201,7 @@ def test_no_document_token_or_local_path_is_uploaded(hub, tmp_path):
     assert asq.load("mine", source=REPO).info["collected"] == {
         "model": "small.gguf",
         "pipeline": "Dense(index='index', encoder='org/encoder') >> (URL)",
+        "extra": {"top_p": 0.9},
     }
 
 
