@@ -12,9 +12,9 @@ import pandas as pd
 from sklearn.metrics.cluster import pair_confusion_matrix
 
 import asq_datasets as asq
-from asq_datasets.behaviour.continuity import COSINE, Continuity
 from asq_datasets.behaviour.embedding import ENCODER, embed
-from asq_datasets.behaviour.sessions import CUTOFF
+from asq_datasets.behaviour.sessions.continuity import COSINE, Continuity
+from asq_datasets.behaviour.sessions.grouping import CUTOFF
 from asq_datasets.reports.tables import render_all
 
 WORKERS = (1, 4, 16)

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import polars as pl
 
-from asq_datasets.behaviour import breakdowns, pace, transitions, wording
-from asq_datasets.behaviour.answers import answer_scores
+from asq_datasets.behaviour import breakdowns
 from asq_datasets.behaviour.batching import stacked
-from asq_datasets.behaviour.caches import cache_curves
-from asq_datasets.behaviour.labels import Labels, read_labels
-from asq_datasets.behaviour.reformulation import LEXICAL
+from asq_datasets.behaviour.moves.labels import Labels, read_labels
+from asq_datasets.behaviour.moves.reformulation import LEXICAL
+from asq_datasets.behaviour.profile import pace, transitions, wording
+from asq_datasets.behaviour.profile.answers import answer_scores
 from asq_datasets.behaviour.resampling import mean_with_interval
-from asq_datasets.behaviour.savings import depth_curve, stopping_curve
+from asq_datasets.behaviour.savings.caches import cache_curves
+from asq_datasets.behaviour.savings.policies import depth_curve, stopping_curve
 from asq_datasets.behaviour.side_by_side import SideBySide
 from asq_datasets.behaviour.subset import Subset
 from asq_datasets.errors import AsqError, at_least_one

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from asq_datasets.behaviour.ctar import RATES
-from asq_datasets.behaviour.labels import MOVES
+from asq_datasets.behaviour.evidence.ctar import RATES
+from asq_datasets.behaviour.moves.labels import MOVES
 from asq_datasets.behaviour.resampling import mean_with_interval
 from asq_datasets.behaviour.subset import Subset
 

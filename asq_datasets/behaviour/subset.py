@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from asq_datasets.behaviour import ctar, pace, transitions, wording
 from asq_datasets.behaviour.batching import stacked
-from asq_datasets.behaviour.evidence import check_logged, rankings_of
-from asq_datasets.behaviour.labels import INTENTS, Labels
-from asq_datasets.behaviour.reformulation import LEXICAL, MOVE, reformulations, result_overlap
+from asq_datasets.behaviour.evidence import ctar
+from asq_datasets.behaviour.evidence.rankings import check_logged, rankings_of
+from asq_datasets.behaviour.moves.labels import INTENTS, Labels
+from asq_datasets.behaviour.moves.reformulation import LEXICAL, MOVE, reformulations, result_overlap
+from asq_datasets.behaviour.profile import pace, transitions, wording
 from asq_datasets.behaviour.resampling import groups_of
 from asq_datasets.errors import AsqError
 from asq_datasets.traces.traces import Traces
 
 if TYPE_CHECKING:
-    from asq_datasets.behaviour.documents import KeepTexts
+    from asq_datasets.behaviour.evidence.documents import KeepTexts
     from asq_datasets.pipelines.catalogue import PipelineLike
 
 
@@ -112,7 +113,7 @@ class Subset:
     @cached_property
     def adoption(self) -> pl.DataFrame:
         """The CTAR of each step at which it is defined, with the step's `move`."""
-        from asq_datasets.behaviour.documents import View
+        from asq_datasets.behaviour.evidence.documents import View
 
         moves, rankings, name = self.moves, self.rankings, self.traces.name
         view = View.of(self.traces, self.document_chars, self.titles)
@@ -145,7 +146,7 @@ class Subset:
 
     @cached_property
     def _kept(self) -> "KeepTexts":
-        from asq_datasets.behaviour.documents import KeepTexts
+        from asq_datasets.behaviour.evidence.documents import KeepTexts
         from asq_datasets.replaying.replay import default_depth
 
         return KeepTexts(self.k or default_depth([self.traces]))

@@ -8,7 +8,7 @@ from asq_datasets.cli.options import Args
 if TYPE_CHECKING:
     import pandas as pd
 
-    from asq_datasets.behaviour.labels import Labels
+    from asq_datasets.behaviour.moves.labels import Labels
 
 
 def add(commands: Any) -> None:
@@ -32,9 +32,9 @@ def _run(args: Args) -> str:
 
     import pandas as pd
 
-    from asq_datasets.behaviour.agreement import agreement
-    from asq_datasets.behaviour.labelling import label, labellable, lexical_labels, only_of
-    from asq_datasets.behaviour.labels import read_labels
+    from asq_datasets.behaviour.moves.agreement import agreement
+    from asq_datasets.behaviour.moves.labelling import label, labellable, lexical_labels, only_of
+    from asq_datasets.behaviour.moves.labels import read_labels
 
     traces = options.load_subset(args)
     chosen = labellable(traces, args.limit, args.seed)
@@ -62,7 +62,7 @@ def _run(args: Args) -> str:
 def _counts(labels: "Labels", possible: dict[str, int]) -> "pd.DataFrame":
     import pandas as pd
 
-    from asq_datasets.behaviour.labels import INTENTS, MOVES
+    from asq_datasets.behaviour.moves.labels import INTENTS, MOVES
 
     rows = []
     for kind, names, given in (("intent", INTENTS, labels.intents["intent"]), ("move", MOVES, labels.moves["move"])):

@@ -26,9 +26,9 @@ def _run(args: Args) -> str:
 
     import pandas as pd
 
-    from asq_datasets.behaviour.continuity import Continuity
     from asq_datasets.behaviour.embedding import ENCODER
-    from asq_datasets.behaviour.sessions import new_log, sessionize
+    from asq_datasets.behaviour.sessions.continuity import Continuity
+    from asq_datasets.behaviour.sessions.grouping import new_log, sessionize
     from asq_datasets.errors import AsqError
 
     log = new_log(args.out)

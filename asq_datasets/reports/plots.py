@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from asq_datasets.behaviour.labels import MOVES
+from asq_datasets.behaviour.moves.labels import MOVES
+from asq_datasets.behaviour.profile.states import STATES
 from asq_datasets.behaviour.results import TABLES
-from asq_datasets.behaviour.states import STATES
 from asq_datasets.errors import require, unknown
 from asq_datasets.files.cache import replacing
 from asq_datasets.reports.tables import terminal_text

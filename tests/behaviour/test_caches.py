@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import asq_datasets as asq
 from asq_datasets.behaviour import batching
-from asq_datasets.behaviour.caches import cache_curves
-from asq_datasets.behaviour.lru import NEVER, Reuse
+from asq_datasets.behaviour.savings.caches import cache_curves
+from asq_datasets.behaviour.savings.lru import NEVER, Reuse
 from asq_datasets.errors import AsqError
 
 KEYS = {

@@ -10,9 +10,9 @@ from model_server import ModelServer, Reply
 from statsmodels.stats.inter_rater import cohens_kappa
 
 import asq_datasets as asq
-from asq_datasets.behaviour.agreement import agreement
-from asq_datasets.behaviour.labels import MOVES, Labels, read_labels
-from asq_datasets.behaviour.prompts import intent_prompt, label_in
+from asq_datasets.behaviour.moves.agreement import agreement
+from asq_datasets.behaviour.moves.labels import MOVES, Labels, read_labels
+from asq_datasets.behaviour.moves.prompts import intent_prompt, label_in
 from asq_datasets.errors import AsqError
 
 SUBSET = traces(

@@ -4,8 +4,8 @@ import pytest
 from builders import trace, traces
 
 from asq_datasets.behaviour import batching
-from asq_datasets.behaviour.labels import Labels
-from asq_datasets.behaviour.savings import depth_curve, stopping_curve
+from asq_datasets.behaviour.moves.labels import Labels
+from asq_datasets.behaviour.savings.policies import depth_curve, stopping_curve
 from asq_datasets.errors import AsqError
 
 LOOP = trace(

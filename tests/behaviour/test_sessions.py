@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 
 import asq_datasets as asq
-from asq_datasets.behaviour import embedding, sessions
-from asq_datasets.behaviour.continuity import Continuity
+from asq_datasets.behaviour import embedding
+from asq_datasets.behaviour.sessions import grouping
+from asq_datasets.behaviour.sessions.continuity import Continuity
 from asq_datasets.errors import AsqError
 
 WORDS = ["fox", "red", "diet", "bread", "bake", "owl"]
@@ -60,7 +61,7 @@ def test_only_a_sessions_last_query_counts_and_the_best_wins():
 
 
 def test_it_agrees_with_a_plain_loop_across_batches(monkeypatch):
-    monkeypatch.setattr(sessions, "BATCH_REQUESTS", 7)
+    monkeypatch.setattr(grouping, "BATCH_REQUESTS", 7)
     random = np.random.default_rng(0)
     rows = [
         (random.choice(list("abc")), time, " ".join(random.choice(WORDS, 2)))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import asq_datasets as asq
 from asq_datasets.behaviour import batching
-from asq_datasets.behaviour.states import states
+from asq_datasets.behaviour.profile.states import states
 from asq_datasets.behaviour.terms import terms
 
 SEEDED = settings(derandomize=True, max_examples=100, deadline=None, database=None)

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from asq_datasets.behaviour.labels import MOVES
-from asq_datasets.behaviour.sets import Sets
+from asq_datasets.behaviour.moves.labels import MOVES
+from asq_datasets.behaviour.moves.sets import Sets
 from asq_datasets.behaviour.terms import STOP_WORDS, WH_WORDS, among, hashed, normal
 from asq_datasets.traces.traces import Traces
 

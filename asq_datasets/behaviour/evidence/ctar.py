@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from asq_datasets.behaviour.batching import over_batches
-from asq_datasets.behaviour.states import FOLLOWS
+from asq_datasets.behaviour.profile.states import FOLLOWS
 from asq_datasets.behaviour.terms import STOP_WORDS, terms
 from asq_datasets.traces.traces import Traces
 

@@ -10,7 +10,7 @@ import pandas as pd
 import polars as pl
 
 from asq_datasets.behaviour.embedding import ENCODER, Encoder, embed
-from asq_datasets.behaviour.raw_requests import read_rows
+from asq_datasets.behaviour.sessions.raw_requests import read_rows
 from asq_datasets.behaviour.terms import STOP_WORDS, terms
 from asq_datasets.errors import AsqError, require
 from asq_datasets.files.cache import StrPath, write_text

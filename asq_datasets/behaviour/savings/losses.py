@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from asq_datasets.behaviour.evidence import rankings_of
+from asq_datasets.behaviour.evidence.rankings import rankings_of
 from asq_datasets.errors import AsqError
 from asq_datasets.traces.traces import Traces
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
+from asq_datasets.behaviour.profile.states import FOLLOWS, STATE, STATES, states
 from asq_datasets.behaviour.resampling import GROUPS, bounds, resampled
-from asq_datasets.behaviour.states import FOLLOWS, STATE, STATES, states
 from asq_datasets.errors import AsqError
 from asq_datasets.files.cache import StrPath
 from asq_datasets.files.tables import Column, read_table

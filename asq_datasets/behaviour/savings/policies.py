@@ -7,10 +7,10 @@ import pandas as pd
 import polars as pl
 
 from asq_datasets.behaviour.batching import over_batches
-from asq_datasets.behaviour.evidence import check_logged
-from asq_datasets.behaviour.keywords import keywords, normal_searches
-from asq_datasets.behaviour.labels import INTENTS, Labels
-from asq_datasets.behaviour.losses import Evidence, curve, searching
+from asq_datasets.behaviour.evidence.rankings import check_logged
+from asq_datasets.behaviour.moves.labels import INTENTS, Labels
+from asq_datasets.behaviour.savings.keywords import keywords, normal_searches
+from asq_datasets.behaviour.savings.losses import Evidence, curve, searching
 from asq_datasets.traces.traces import Traces
 
 if TYPE_CHECKING:

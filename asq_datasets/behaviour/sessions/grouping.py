@@ -8,8 +8,8 @@ import pandas as pd
 import polars as pl
 from tqdm import tqdm
 
-from asq_datasets.behaviour.continuity import Continuity, Queries
-from asq_datasets.behaviour.raw_requests import read_requests
+from asq_datasets.behaviour.sessions.continuity import Continuity, Queries
+from asq_datasets.behaviour.sessions.raw_requests import read_requests
 from asq_datasets.errors import AsqError
 from asq_datasets.files.cache import StrPath, replacing
 

@@ -7,8 +7,8 @@ import pandas as pd
 import polars as pl
 
 from asq_datasets.behaviour.batching import over_batches
-from asq_datasets.behaviour.spelling import names_in, spelling
-from asq_datasets.behaviour.states import queries_of
+from asq_datasets.behaviour.profile.spelling import names_in, spelling
+from asq_datasets.behaviour.profile.states import queries_of
 from asq_datasets.behaviour.terms import WH_WORDS, among, hashed
 from asq_datasets.traces.traces import Traces
 

@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 from tqdm import tqdm
 
-from asq_datasets.behaviour import prompts
 from asq_datasets.behaviour.batching import stacked
-from asq_datasets.behaviour.labels import (
+from asq_datasets.behaviour.moves import prompts
+from asq_datasets.behaviour.moves.labels import (
     FORMAT,
     INTENTS,
     MOVES,
@@ -23,7 +23,7 @@ from asq_datasets.behaviour.labels import (
     read_labels,
     read_replies,
 )
-from asq_datasets.behaviour.reformulation import LEXICAL, reformulations
+from asq_datasets.behaviour.moves.reformulation import LEXICAL, reformulations
 from asq_datasets.endpoint import connect, explain, run_async, without_secrets
 from asq_datasets.errors import AsqError, at_least_one, require
 from asq_datasets.files.cache import StrPath, digest

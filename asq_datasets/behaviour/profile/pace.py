@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from asq_datasets.behaviour.states import FOLLOWS
+from asq_datasets.behaviour.profile.states import FOLLOWS
 from asq_datasets.traces.traces import Traces
 
 GAP_EDGES = (0, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600)

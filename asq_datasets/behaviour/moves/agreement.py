@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from asq_datasets.behaviour.labels import INTENTS, MOVES, Labels
+from asq_datasets.behaviour.moves.labels import INTENTS, MOVES, Labels
 from asq_datasets.behaviour.resampling import GROUPS, bounds, resampled
 from asq_datasets.errors import AsqError
 

@@ -9,9 +9,9 @@ import polars as pl
 
 from asq_datasets.behaviour.batching import over_batches
 from asq_datasets.behaviour.embedding import ENCODER, Encoder, embed
-from asq_datasets.behaviour.keywords import keywords, normal_searches
-from asq_datasets.behaviour.losses import Evidence, curve, searching
-from asq_datasets.behaviour.lru import NEVER, Reuse, nearest_sources
+from asq_datasets.behaviour.savings.keywords import keywords, normal_searches
+from asq_datasets.behaviour.savings.losses import Evidence, curve, searching
+from asq_datasets.behaviour.savings.lru import NEVER, Reuse, nearest_sources
 from asq_datasets.errors import AsqError, at_least_one
 from asq_datasets.traces.traces import Traces
 

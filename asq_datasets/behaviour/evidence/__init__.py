@@ -1,0 +1,1 @@
+"""The documents that an agent read, and the terms that it took from them."""

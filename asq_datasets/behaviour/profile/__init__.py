@@ -1,0 +1,1 @@
+"""What a subset's traces look like: their states, wording, answers and pace."""

@@ -1,0 +1,1 @@
+"""Ways to retrieve less, and the evidence that each loses."""

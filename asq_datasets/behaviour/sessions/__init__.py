@@ -1,0 +1,1 @@
+"""From a search service's raw requests to a log of sessions."""
