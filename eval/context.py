@@ -6,9 +6,9 @@ python eval/context.py SUBSET [SUBSET ...]
 import argparse
 
 import asq_datasets as asq
+from asq_datasets.display import render
 from asq_datasets.pipelines.catalogue import default_pipeline
 from asq_datasets.replaying.statistics import compare
-from asq_datasets.reports.tables import render
 
 CHANGES = {
     "plain": "{}",

@@ -17,7 +17,7 @@ from sentence_transformers.cross_encoder import CrossEncoder, CrossEncoderTraine
 from sentence_transformers.cross_encoder.losses import MultipleNegativesRankingLoss
 
 import asq_datasets as asq
-from asq_datasets.reports.tables import render
+from asq_datasets.display import render
 
 K = 3
 

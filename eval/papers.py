@@ -12,8 +12,8 @@ import pandas as pd
 
 import asq_datasets as asq
 from asq_datasets.cli import options
+from asq_datasets.display import render_all
 from asq_datasets.reports.plots import save_plots
-from asq_datasets.reports.tables import render_all
 
 PAPER, OURS = "the paper", "ours"
 

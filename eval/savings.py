@@ -10,8 +10,8 @@ import asq_datasets as asq
 from asq_datasets.behaviour.moves.labels import read_labels
 from asq_datasets.behaviour.savings.caches import cache_curves
 from asq_datasets.behaviour.savings.policies import depth_curve, stopping_curve
+from asq_datasets.display import render_all
 from asq_datasets.pipelines.catalogue import default_pipeline
-from asq_datasets.reports.tables import render_all
 
 
 def report(subset: str, semantic: list[float], labels: Path | None) -> None:

@@ -3,7 +3,7 @@
 import argparse
 
 import asq_datasets as asq
-from asq_datasets.reports.tables import render_all
+from asq_datasets.display import render_all
 
 REFERENCE = ["pisa", "tantivy", "terrier", "dense", "fusion", "cross-encoder(depth=10)"]
 

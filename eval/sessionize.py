@@ -15,7 +15,7 @@ import asq_datasets as asq
 from asq_datasets.behaviour.embedding import ENCODER, embed
 from asq_datasets.behaviour.sessions.continuity import COSINE, Continuity
 from asq_datasets.behaviour.sessions.grouping import CUTOFF
-from asq_datasets.reports.tables import render_all
+from asq_datasets.display import render_all
 
 WORKERS = (1, 4, 16)
 TRACES_PER_CLIENT = 32

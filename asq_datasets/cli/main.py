@@ -2,7 +2,7 @@
 
 import argparse
 import contextlib
-import importlib.util
+import importlib
 import os
 import sys
 from collections.abc import Sequence
@@ -17,8 +17,7 @@ def parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser(prog="asq", description="Load, replay and analyse the searches of LLM agents.")
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in _MODULES:
-        if importlib.util.find_spec(f"asq_datasets.cli.{name}"):
-            importlib.import_module(f"asq_datasets.cli.{name}").add(commands)
+        importlib.import_module(f"asq_datasets.cli.{name}").add(commands)
     return root
 
 
@@ -39,7 +38,7 @@ def run(argv: Sequence[str] | None = None) -> int:
     except (AsqError, OSError) as error:
         if os.environ.get("ASQ_DEBUG"):
             raise
-        from asq_datasets.reports.tables import terminal_text
+        from asq_datasets.display import terminal_text
 
         print("asq:", terminal_text(" ".join(str(error).splitlines())), file=sys.stderr)
         return 1

@@ -83,7 +83,7 @@ def add_format(parser: argparse.ArgumentParser) -> None:
 
 def output(args: Args, tables: "pd.DataFrame | Mapping[str, pd.DataFrame]", notes: Sequence[str] = ()) -> str:
     """The text for stdout. Notes follow the tables in the default format, and go to stderr in the others."""
-    from asq_datasets.reports.tables import render, render_all, terminal_text
+    from asq_datasets.display import render, render_all, terminal_text
 
     if args.format != "table":
         sys.stderr.writelines(f"{terminal_text(note)}\n" for note in notes)

@@ -9,7 +9,7 @@ import polars as pl
 from asq_datasets.collection.corpus import Corpus
 
 QUESTION_SCHEMA = pl.Schema(
-    {"qid": pl.String, "query": pl.String, "gold_answers": pl.List(pl.String), "clicks": pl.List(pl.String)}
+    {"qid": pl.String(), "query": pl.String(), "gold_answers": pl.List(pl.String), "clicks": pl.List(pl.String)}
 )
 QRELS_SCHEMA = pl.Schema({"qid": pl.String, "docno": pl.String, "label": pl.Int32})
 DOCUMENT_SCHEMA = pl.Schema({"docno": pl.String, "title": pl.String, "text": pl.String})

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from asq_datasets.reports.tables import markdown_text, render
+from asq_datasets.display import markdown_text, render
 from asq_datasets.sources import journal, log, release
 from asq_datasets.sources.built import Manifest
 

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyterrier as pt
 
@@ -19,8 +19,8 @@ from asq_datasets.errors import AsqError, unknown
 from asq_datasets.files.cache import stamp
 from asq_datasets.pipelines.stages import stages_of
 
-PipelineLike = pt.Transformer | str
-Pipelines = Mapping[str, PipelineLike] | Sequence[PipelineLike] | PipelineLike
+PipelineLike: TypeAlias = pt.Transformer | str
+Pipelines: TypeAlias = Mapping[str, PipelineLike] | Sequence[PipelineLike] | PipelineLike
 
 # Each is a function or class whose keyword arguments are its settings. One that has `collection` is given it.
 BUILT_IN = {

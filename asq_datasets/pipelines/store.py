@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from asq_datasets.files.cache import digest, home, replacing
 
-ENTRY = pl.Schema({"key": pl.String, "docno": pl.List(pl.String), "score": pl.List(pl.Float64)})
+ENTRY = pl.Schema({"key": pl.String(), "docno": pl.List(pl.String), "score": pl.List(pl.Float64)})
 
 _enabled = ContextVar("storing", default=True)
 

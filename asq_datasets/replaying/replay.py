@@ -50,7 +50,7 @@ def replay(  # type: ignore[misc]
     subsets = by_name(traces)
     k = k or default_depth(subsets.values())
     given = None if measures is None else parse_measures(measures, k)
-    chosen = {
+    chosen: dict[str, list[Measure]] = {
         name: ([Novelty] if t.is_log else parse_measures(None, k)) if given is None else given
         for name, t in subsets.items()
     }

@@ -9,13 +9,13 @@ import pandas as pd
 import polars as pl
 import pyterrier as pt
 
+from asq_datasets.display import Displayed
 from asq_datasets.errors import AsqError, unknown
 from asq_datasets.pipelines.catalogue import describe
 from asq_datasets.replaying.measures import Measure
 from asq_datasets.replaying.population import Population
 from asq_datasets.replaying.scoring import Scores
 from asq_datasets.replaying.validity import departures, first_and_later, mean_over_traces, overlap
-from asq_datasets.reports.tables import Displayed
 from asq_datasets.traces.traces import Traces
 
 LOGGED = "logged"

@@ -73,6 +73,7 @@ def retrieve(
     for plan in plans.values():
         searches = topics[plan.context]
         with tqdm(total=len(searches), desc=", ".join(plan.stages)[:40], unit="search", delay=1) as bar:
+            results: Iterator[tuple[int, dict[str, pl.DataFrame]]]
             if scheduler is None:
                 results = ((len(batch), plan(start, batch)) for start, batch in batches(searches, plan.batch_size))
             else:

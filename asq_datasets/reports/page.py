@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from asq_datasets.behaviour.analysis import analyze
 from asq_datasets.behaviour.results import TABLES
+from asq_datasets.display import render
 from asq_datasets.errors import AsqError, at_least_one
 from asq_datasets.files.cache import StrPath, write_text
 from asq_datasets.pipelines.catalogue import Pipelines, with_names
@@ -17,7 +18,6 @@ from asq_datasets.replaying.replay import by_name, replay
 from asq_datasets.replaying.report import LOGGED, Report
 from asq_datasets.reports import charts
 from asq_datasets.reports.explorer import as_json, explorer
-from asq_datasets.reports.tables import render
 from asq_datasets.traces.traces import Traces
 from asq_datasets.tuning.scorecard import scorecard
 

@@ -12,9 +12,9 @@ import pandas as pd
 from asq_datasets.behaviour.moves.labels import MOVES
 from asq_datasets.behaviour.profile.states import STATES
 from asq_datasets.behaviour.results import TABLES
+from asq_datasets.display import terminal_text
 from asq_datasets.errors import require, unknown
 from asq_datasets.files.cache import replacing
-from asq_datasets.reports.tables import terminal_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

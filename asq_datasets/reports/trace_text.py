@@ -3,7 +3,7 @@
 import textwrap
 from typing import Any
 
-from asq_datasets.reports.tables import terminal_text
+from asq_datasets.display import terminal_text
 from asq_datasets.traces.traces import Traces
 
 

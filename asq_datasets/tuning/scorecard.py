@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow.compute as pc
 import pyterrier as pt
 
+from asq_datasets.display import Displayed
 from asq_datasets.errors import unknown
 from asq_datasets.pipelines.catalogue import PipelineLike, Pipelines, make_checked, with_names
 from asq_datasets.replaying import statistics
@@ -16,7 +17,6 @@ from asq_datasets.replaying.measures import EvidenceRecall, Measure, parse_measu
 from asq_datasets.replaying.population import population
 from asq_datasets.replaying.replay import by_name, default_depth, replay
 from asq_datasets.replaying.report import Report
-from asq_datasets.reports.tables import Displayed
 from asq_datasets.traces.traces import Traces
 from asq_datasets.tuning.headroom import DEPTH
 from asq_datasets.tuning.tune import GRIDS, Grid, Tuned, headroom, instantiate, one_measure, splits, tune

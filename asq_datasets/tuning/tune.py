@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyterrier as pt
 
+from asq_datasets.display import Displayed
 from asq_datasets.errors import AsqError, at_least_one
 from asq_datasets.pipelines.catalogue import describe, make_checked, maker
 from asq_datasets.replaying.measures import EvidenceRecall, Measure, Novelty, parse_measures
@@ -19,7 +20,6 @@ from asq_datasets.replaying.population import Population, population
 from asq_datasets.replaying.replay import by_name, checked_runs, default_depth
 from asq_datasets.replaying.scoring import score
 from asq_datasets.replaying.statistics import compare, interval
-from asq_datasets.reports.tables import Displayed
 from asq_datasets.traces.traces import Traces
 from asq_datasets.tuning.headroom import DEPTH, ceiling
 

@@ -76,7 +76,8 @@ def test_long_text_in_many_traces_stays_under_10_mb(tmp_path):
 def test_a_log_gets_the_parts_that_need_no_qrels(tmp_path, cli):
     log = tmp_path / "log.tsv"
     log.write_text(
-        "session_id\tsession_len\tquery_id\tquery\ttime_offset\tretrieval_depth\ns\t2\t0\tborn\t0\t5\ns\t2\t1\tborn where\t9\t5\n"
+        "session_id\tsession_len\tquery_id\tquery\ttime_offset\tretrieval_depth\n"
+        "s\t2\t0\tborn\t0\t5\ns\t2\t1\tborn where\t9\t5\n"
     )
     for options, has_retrieval in [([], False), (["--collection", "sample"], True)]:
         assert cli("report", log, *options, "--out", tmp_path / "log.html")[0] == 0

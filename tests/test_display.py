@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from builders import trace, traces
 
-from asq_datasets.reports.tables import render, render_all
+from asq_datasets.display import render, render_all
 from asq_datasets.reports.trace_text import trace_text
 
 
