@@ -26,7 +26,8 @@ def explorer(traces: Traces, report: Report | None, seed: int) -> dict[str, Any]
     chosen = [row for row in dict.fromkeys(chain.from_iterable(zip_longest(*drawn))) if row is not None]
     withheld = bool(traces.collection and traces.collection.licensed)
     rankings = _rankings(report, rows[chosen]) if report else {}
-    shown, documents, size = [], {}, 0
+    documents: dict[str, list[str]] = {}
+    shown, size = [], 0
     for row in chosen:
         trace = _trace(traces.table.slice(row, 1).to_pylist()[0], report, rows[row], rankings, withheld)
         trace["kinds"] = [number for number, members in enumerate(kinds.values()) if members[row]]
