@@ -1,5 +1,6 @@
 """A local collection in BEIR's layout, and the readers of question and qrels files."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,8 @@ _QRELS = [
     Column("docno", "id", ("corpus-id", "doc_id", "docid")),
     Column("label", "int", ("score", "relevance")),
 ]
+# All qrels files are joined, so an editor's backup would bring back the judgements that were taken out.
+_STRAY = re.compile(r"^[.~#]|^readme|^desktop\.ini$|(~|\.(bak|old|orig|tmp|swp)|:Zone\.Identifier)$", re.IGNORECASE)
 
 
 class BeirFolder(Collection):
@@ -70,7 +73,7 @@ class BeirFolder(Collection):
 
     def _qrels_files(self) -> list[Path]:
         paths = [*self.folder.glob("qrels/*"), *self.folder.glob("qrels.*")]
-        return sorted(path for path in paths if path.is_file() and not path.name.startswith((".", "~")))
+        return sorted(path for path in paths if path.is_file() and not _STRAY.search(path.name))
 
 
 def read_questions(path: Path) -> pl.DataFrame:

@@ -102,3 +102,29 @@ def test_two_documents_with_one_id_are_refused(tmp_path):
     (tmp_path / "corpus.jsonl").write_text(lines({"_id": 1, "text": "A"}, {"_id": "1", "text": "B"}))
     with pytest.raises(asq.AsqError, match="more than one document with the id '1'"):
         open_collection(tmp_path).corpus()
+
+
+@pytest.mark.parametrize("stray", ["test.tsv.bak", "test.tsv~", "~$test.tsv", "README.md", "test.tsv:Zone.Identifier"])
+def test_a_backup_beside_the_qrels_is_not_read(tmp_path, stray):
+    folder = write_collection(tmp_path, {"a": "A"}, {"q": "?"}, [("q", "a", 1)])
+    (folder / "qrels" / stray).write_text("q 0 withdrawn 1\n")
+    assert open_collection(folder).qrels().rows() == [("q", "a", 1)]
+
+
+def test_edits_to_a_users_own_ir_dataset_are_seen(tmp_path):
+    import ir_datasets
+
+    files = {"docs_tsv": "a\tapple\nb\tpear\n", "queries_tsv": "q\tWhich?\n", "qrels_trec": "q 0 a 1\n"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    ir_datasets.registry.register("edited", ir_datasets.create_dataset(**{n: str(tmp_path / n) for n in files}))
+    subset = write_subset(tmp_path / "run", answers=[("q", "x")], iter_queries=[("q", 0, "apple")])
+
+    def recall():
+        return asq.replay(asq.load(subset, collection="edited"), "tantivy").summary["EvidenceRecall"].item()
+
+    assert recall() == 1
+    (tmp_path / "qrels_trec").write_text("q 0 b 1\n")
+    assert recall() == 0
+    (tmp_path / "docs_tsv").write_text("a\tpear\nb\tapple\n")
+    assert recall() == 1
