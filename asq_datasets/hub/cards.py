@@ -41,16 +41,28 @@ RELEASES = {
     "sample": Credit("The made-up sample", "Part of asq-datasets, on the same terms"),
 }
 QUESTIONS = {  # by the start of the collection's id
-    "beir/hotpotqa": Credit("HotpotQA", "CC BY-SA 4.0", "cc-by-sa-4.0", "HotpotQA: Yang et al. 2018."),
-    "msmarco": Credit("MS MARCO", "Its own terms, not restated here: read them before you pass the questions on"),
+    "beir/hotpotqa": Credit(
+        "HotpotQA",
+        "CC BY-SA 4.0",
+        "cc-by-sa-4.0",
+        'Yang et al., "HotpotQA: A Dataset for Diverse, Explainable Multi-hop Question Answering", 2018.',
+    ),
+    "msmarco": Credit(
+        "MS MARCO",
+        "Non-commercial research only, and no licence is granted: read its terms before you pass the questions on",
+        "other",
+        'Bajaj et al., "MS MARCO: A Human Generated MAchine Reading COmprehension Dataset", arXiv 1611.09268.',
+    ),
     "researchy": Credit(
         "Researchy Questions",
         "CDLA-Permissive-2.0",
         "cdla-permissive-2.0",
-        "Researchy Questions: `corbyrosset/researchy_questions`.",
+        'Rosset et al., "Researchy Questions: A Dataset of Multi-Perspective, Decompositional Questions for LLM Web '
+        'Agents", arXiv 2402.17896. Data: `corbyrosset/researchy_questions`.',
     ),
     "sample": RELEASES["sample"],
 }
+QUESTIONS["beir/msmarco"] = QUESTIONS["msmarco"]
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("asq_datasets.hub"),

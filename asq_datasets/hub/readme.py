@@ -25,8 +25,8 @@ def readme_with(repository: Repository, name: str, manifest: Manifest) -> str:
     """The repository's README once it holds this config too. Everything that is not ours is kept."""
     folders = config_folders(repository.files)
     # The one being replaced is read too, so that what a later release stored is never overwritten by this one.
-    manifests = {other: read_manifest(repository, folder) for other, folder in folders.items()}
-    manifests = dict(sorted({**manifests, name: manifest}.items()))
+    before = {other: read_manifest(repository, folder) for other, folder in folders.items()}
+    manifests = dict(sorted({**before, name: manifest}.items()))
     header, text = _read(repository)
     header = _without_removed(header, repository.files)
     if manifest["layout"] == "parquet":
@@ -35,19 +35,24 @@ def readme_with(repository: Repository, name: str, manifest: Manifest) -> str:
     if stored:
         header["configs"] = _merged(header.get("configs"), [_config(*item) for item in stored.items()])
         header["dataset_info"] = _merged(header.get("dataset_info"), [_dataset_info(*item) for item in stored.items()])
-    if licences := list(dict.fromkeys([*_listed(header.get("license")), *licence_ids(manifests)])):
+    current = licence_ids(manifests)
+    withdrawn = [licence for licence in licence_ids(before) if licence not in current]
+    licences = [*_listed(header.get("license")), *current]
+    if licences := list(dict.fromkeys(licence for licence in licences if licence not in withdrawn)):
         header["license"] = licences if len(licences) > 1 else licences[0]
+    else:
+        header.pop("license", None)
     header = {"task_categories": ["text-retrieval"], "tags": ["agentic-search"], **header}
 
     block = f"{BEGIN}\n\n{render_card(manifests)}\n{END}"
     if BEGIN in text or END in text:
-        before, _, rest = text.partition(BEGIN)
+        head, _, rest = text.partition(BEGIN)
         if END not in rest:
             raise AsqError(
                 f"{repository.location}/{README} has only one of the two comments that asq-datasets puts around its "
                 "part, so your text cannot be told from ours. Remove that comment with our part, and run this again."
             )
-        text = before + block + rest.partition(END)[2]
+        text = head + block + rest.partition(END)[2]
     else:
         text = f"{text.rstrip() or '# Searches made by LLM agents'}\n\n{block}\n"
     return f"---\n{yaml.safe_dump(header, sort_keys=False, allow_unicode=True, width=10**6)}---\n{text}"

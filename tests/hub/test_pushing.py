@@ -96,6 +96,13 @@ def test_replacing_needs_overwrite_and_leaves_no_stale_shard(hub, sample):
     assert asq.load("one", source=REPO).table == ONE.table
 
 
+def test_a_licence_that_was_replaced_leaves_the_header(hub):
+    hub.add(REPO, {"README.md": b"---\nlicense: odc-by\n---\n"})
+    asq.push(ONE, REPO, license="cc0-1.0")
+    asq.push(ONE, REPO, license="cc-by-nc-4.0", overwrite=True)
+    assert card(hub.repos[REPO]).data.license == ["odc-by", "cc-by-nc-4.0"]
+
+
 def test_pushing_the_same_again_changes_nothing(hub):
     first, second = asq.push(ONE, REPO), asq.push(ONE, REPO)
     assert (second.changes.empty, second.url, second.revision) == (True, None, first.revision)
