@@ -79,12 +79,14 @@ def best(method: Callable[..., pd.Series], settings: Sequence[float], logs: Sequ
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("subsets", nargs="+", help="config names or folders")
-    subsets = [asq.load(subset) for subset in parser.parse_args().subsets]
+    parser.add_argument("--encoder", default=ENCODER, help="a sentence-transformers model")
+    args = parser.parse_args()
+    subsets = [asq.load(subset) for subset in args.subsets]
     train, validation, test = (
         [s.split(split).searches() for s in subsets] for split in ("train", "validation", "test")
     )
     queries = list(pd.concat(train + validation + test)["query"].unique())
-    vectors = dict(zip(queries, embed(queries, ENCODER), strict=True))
+    vectors = dict(zip(queries, embed(queries, args.encoder), strict=True))
 
     def encoder(texts: list[str]) -> np.ndarray:
         return np.array([vectors[text] for text in texts])

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import polars as pl
 
 from asq_datasets.behaviour import breakdowns
 from asq_datasets.behaviour.batching import stacked
+from asq_datasets.behaviour.embedding import ENCODER, Encoder
 from asq_datasets.behaviour.moves.labels import Labels, read_labels
 from asq_datasets.behaviour.moves.reformulation import LEXICAL
 from asq_datasets.behaviour.profile import pace, transitions, wording
@@ -41,7 +42,9 @@ def analyze(
     document_chars: int | None = None,
     titles: bool | None = None,
     human: pd.DataFrame | StrPath | None = None,
+    sizes: Sequence[int] = (),
     semantic: Sequence[float] = (),
+    encoder: Encoder = ENCODER,
     clients: int = 1,
 ) -> "Analysis":
     """Analyse one subset or log, or a list or dict of them. Nothing is computed until a result is asked for.
@@ -49,18 +52,26 @@ def analyze(
     Args:
         labels: What `asq.label` returned, or its file; for several subsets, one each. Without it, moves are lexical.
         pipeline: Replay the searches through this for their documents, in place of the logged rankings.
-        k: Documents per search. By default the logged depth, else 3.
+        k: Documents per search. By default the logged depth, else 3; in a log, as many as each search asked for.
         document_chars: How much of each document's text the agent saw. By default, what the subset records.
         titles: Whether it saw their titles. By default, what the subset records.
         human: A transition matrix of human searchers (a frame, or a table's file), to show beside the agents'.
+        sizes: For `caches`, the numbers of entries to try besides no limit. By default the powers of ten.
         semantic: Add a semantic cache at each of these cosines to `caches`. Needs the `neural` extra.
+        encoder: Its sentence-transformers model, or a function from texts to vectors.
         clients: For `caches`, the number of clients that search in turn.
     """
     from asq_datasets.replaying.replay import by_name
 
     at_least_one(k=k, document_chars=document_chars, clients=clients)
+    at_least_one(size=min(sizes, default=None))
+    for cosine in semantic:
+        if not 0 < cosine <= 1:
+            raise AsqError(f"A semantic cache's threshold is a cosine above 0 and at most 1, not {cosine}.")
     named = by_name(traces)
-    each = [None] * len(named) if labels is None else labels if isinstance(labels, list | tuple) else [labels]
+    if isinstance(labels, Labels | str | os.PathLike):
+        labels = [labels]
+    each = [None] * len(named) if labels is None else labels
     if len(each) != len(named):
         raise AsqError(f"There are {len(named)} subsets and {len(each)} sets of labels. Give one for each, in order.")
     if taken := {transitions.POOLED, transitions.AVERAGED, transitions.HUMAN}.intersection(named):
@@ -69,7 +80,7 @@ def analyze(
         )
     subsets = {}
     for (name, whole), given in zip(named.items(), each, strict=True):
-        usable = whole.where(whole.lengths("flags") == 0)
+        usable = replace(whole.where(whole.lengths("flags") == 0), name=name)
         if not len(usable):
             raise AsqError(f"{name} has no {'unflagged ' if len(whole) else ''}traces here. Choose another split.")
         read = read_labels(given) if isinstance(given, str | os.PathLike) else given
@@ -79,7 +90,8 @@ def analyze(
         if flagged := len(whole) - len(usable):
             subsets[name].notes.append(f"{flagged:,} flagged traces of {name} are left out; `asq show` says why.")
     matrix = None if human is None else transitions.human_matrix(human)
-    return Analysis(subsets, not isinstance(traces, Traces), matrix, {"semantic": semantic, "concurrency": clients})
+    caches = partial(cache_curves, sizes=sizes, clients=clients, semantic=semantic, encoder=encoder)
+    return Analysis(subsets, not isinstance(traces, Traces), matrix, caches)
 
 
 @dataclass(eq=False, repr=False)
@@ -90,7 +102,7 @@ class Analysis(SideBySide):
     """
 
     _human: pd.DataFrame | None
-    _cache_options: dict[str, Any]
+    _cache_curves: Callable[[Subset], pd.DataFrame]
 
     def plot(self, name: str) -> "Figure":
         """A matplotlib figure of one result, with a panel or a line for each subset. Needs the `plot` extra."""
@@ -151,7 +163,8 @@ class Analysis(SideBySide):
             scores = stacked(subset.traces, answer_scores)
             row: dict[str, float] = {"traces": len(scores), "answered": int(scores["answered"].sum())}
             for name in ("exact_match", "f1"):
-                row |= mean_with_interval(name, scores[name].to_numpy(), subset.groups[scores["row"].to_numpy()])
+                estimate = mean_with_interval(scores[name].to_numpy(), subset.groups[scores["row"].to_numpy()])
+                row.update(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
             return pd.DataFrame([row])
 
         return self._lines(score)
@@ -222,33 +235,17 @@ class Analysis(SideBySide):
     @cached_property
     def caches(self) -> pd.DataFrame:
         """Hit rates of result caches by size, and the evidence that they lose."""
-        return self._curve(cache_curves, lambda s: self._cache_options)
+        return self._each(self._cache_curves)
 
     @cached_property
     def stopping(self) -> pd.DataFrame:
         """Searches saved by ending a trace that has stalled, and the evidence lost."""
-        return self._curve(stopping_curve, lambda s: {})
+        return self._each(stopping_curve)
 
     @cached_property
     def adaptive_depth(self) -> pd.DataFrame:
         """Documents saved by cutting some searches short, and the evidence lost."""
-
-        def options(subset: Subset) -> dict[str, Any]:
-            if not (subset.pace["depth"] > 0).any():
-                subset.need_rankings()
-            return {"labels": subset.labels}
-
-        return self._curve(depth_curve, options)
-
-    def _curve(self, make: Callable[..., pd.DataFrame], options: Callable[[Subset], dict[str, Any]]) -> pd.DataFrame:
-        def compute(subset: Subset) -> pd.DataFrame:
-            subset.need(subset.traces.search_counts.any(), "searches")
-            curve = make(subset.traces, pipeline=subset.pipeline, k=subset.k, **options(subset))
-            prefix = f"{subset.traces.name}: " if self._side_by_side else ""
-            subset.notes.extend(prefix + note for note in curve.attrs["notes"])
-            return curve.set_index(list(curve.columns[:2]))
-
-        return self._each(compute)
+        return self._each(depth_curve)
 
     def _of_moves(self, compute: Callable[[Subset], pd.DataFrame]) -> pd.DataFrame:
         table = self._each(compute)

@@ -27,7 +27,9 @@ def by_move(subset: Subset, *keys: str) -> pd.DataFrame:
 
 
 def by_step(subset: Subset, *keys: str) -> pd.DataFrame:
-    table = _aggregate(_with(subset, subset.moves, keys), [*keys, "step"], *_SHARES, _CHANGES.mean())
+    """Shares are of the `labelled` pairs, and the other means are over all `pairs`."""
+    labelled = pl.col("move").count().alias("labelled")
+    table = _aggregate(_with(subset, subset.moves, keys), [*keys, "step"], labelled, *_SHARES, _CHANGES.mean())
     return _indexed(table, [*keys, "step"]).assign(labeller=subset.labeller)
 
 
@@ -65,8 +67,8 @@ def ctar_intervals(subset: Subset) -> pd.DataFrame:
     traces, rows = _per_trace(subset.adoption.with_columns(**lifts), values=(*RATES, *lifts)), {}
     for name in (*RATES, *lifts):
         known = traces.drop_nulls(name)
-        estimate = mean_with_interval(name, known[name].to_numpy(), subset.groups[known["row"].to_numpy()])
-        rows[name] = [len(known), *estimate.values()]
+        estimate = mean_with_interval(known[name].to_numpy(), subset.groups[known["row"].to_numpy()])
+        rows[name] = [len(known), *estimate]
     return pd.DataFrame.from_dict(rows, "index", columns=["traces", "mean", "low", "high"]).rename_axis("rate")
 
 

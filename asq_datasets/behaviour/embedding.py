@@ -7,7 +7,8 @@ import numpy as np
 
 from asq_datasets.errors import AsqError, require
 
-ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+"""To an English-only model, unrelated queries in another script look alike, or even equal."""
 
 Encoder = str | Callable[[list[str]], np.ndarray]
 """A sentence-transformers model's name or folder, or a function from texts to a row of numbers for each."""

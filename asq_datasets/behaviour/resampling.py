@@ -5,6 +5,7 @@ group in every subset, so an interval over several subsets allows for the questi
 """
 
 import warnings
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -17,8 +18,12 @@ DRAWS = 1000
 
 def groups_of(traces: Traces) -> np.ndarray:
     """The group of each trace."""
-    ids = (batch.table["qid"].to_numpy() for batch in traces.batches())
-    return np.concatenate([(pd.util.hash_array(part, categorize=False) % GROUPS).astype(np.int32) for part in ids])
+    return np.concatenate([groups_by_id(batch.table["qid"].to_numpy()) for batch in traces.batches()])
+
+
+def groups_by_id(ids: np.ndarray) -> np.ndarray:
+    groups: np.ndarray = (pd.util.hash_array(ids, categorize=False) % GROUPS).astype(np.int32)
+    return groups
 
 
 def resampled(totals: np.ndarray) -> np.ndarray:
@@ -26,9 +31,7 @@ def resampled(totals: np.ndarray) -> np.ndarray:
     used = totals[totals.reshape(len(totals), -1).any(axis=1)]
     if len(used) < 2:
         return np.full((1, *totals.shape[1:]), np.nan)
-    random = np.random.default_rng(0)
-    weights = [np.bincount(random.integers(len(used), size=len(used)), minlength=len(used)) for _ in range(DRAWS)]
-    return np.tensordot(np.array(weights, float), used.astype(float), axes=1)
+    return np.tensordot(_weights(len(used)), used.astype(float), axes=1)
 
 
 def bounds(draws: np.ndarray) -> np.ndarray:
@@ -37,8 +40,15 @@ def bounds(draws: np.ndarray) -> np.ndarray:
         return np.nanquantile(draws, [0.025, 0.975], axis=0)
 
 
-def mean_with_interval(name: str, values: np.ndarray, groups: np.ndarray) -> dict[str, float]:
-    """The columns `name`, `name_low` and `name_high`, from a value and a group for each trace."""
+def mean_with_interval(values: np.ndarray, groups: np.ndarray) -> tuple[float, float, float]:
+    """The mean and its low and high ends, from a value and a group for each trace."""
     draws = resampled(np.stack([np.bincount(groups, weights, GROUPS) for weights in (values, None)], axis=1))
     low, high = bounds(draws[:, 0] / draws[:, 1])
-    return {name: values.mean() if len(values) else np.nan, f"{name}_low": low, f"{name}_high": high}
+    return values.mean() if len(values) else np.nan, low, high
+
+
+@lru_cache(1)  # Every point of a curve resamples the same groups.
+def _weights(groups: int) -> np.ndarray:
+    """How often each draw takes each group."""
+    random = np.random.default_rng(0)
+    return np.array([np.bincount(random.integers(groups, size=groups), minlength=groups) for _ in range(DRAWS)], float)

@@ -15,6 +15,7 @@ class SideBySide:
     _subsets: dict[str, Subset]
     _side_by_side: bool
     _notes: list[str] = field(default_factory=list, init=False)
+    _not_shown: dict[str, set[str]] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
         return f"Analysis({', '.join(self._subsets)}; results: {', '.join(TABLES)})"
@@ -26,13 +27,18 @@ class SideBySide:
     @property
     def notes(self) -> list[str]:
         """What a reader should know about the results computed so far."""
-        return list(dict.fromkeys([*(note for s in self._subsets.values() for note in s.notes), *self._notes]))
+        own = [note for subset in self._subsets.values() for note in subset.notes]
+        absent = [
+            f"Not shown: {', '.join(name for name in TABLES if name in names)}. {why}"
+            for why, names in self._not_shown.items()
+        ]
+        return list(dict.fromkeys([*own, *self._notes, *absent]))
 
     def tables(self, names: Iterable[str] = TABLES) -> dict[str, pd.DataFrame]:
         """Those of the named results (by default, all) that the data allows. No corpus is downloaded for them."""
         collections = (s.traces.collection for s in self._subsets.values() if s.has_rankings and s.pipeline is None)
         would_fetch = any(c.has_documents and not c.documents_at_hand for c in collections if c)
-        found, left_out = {}, dict[str, list[str]]()
+        found = {}
         for name in names:
             if name not in TABLES:
                 raise unknown("table", name, TABLES)
@@ -41,8 +47,7 @@ class SideBySide:
                     raise Lacking("This would first fetch the documents: ask for `.ctar` (--table ctar).")
                 found[name] = getattr(self, name)
             except Lacking as error:
-                left_out.setdefault(str(error), []).append(name)
-        self._notes += [f"Not shown: {', '.join(tables)}. {why}" for why, tables in left_out.items()]
+                self._not_shown.setdefault(str(error), set()).add(name)
         return found
 
     def _each(self, compute: Callable[[Subset], pd.DataFrame]) -> pd.DataFrame:

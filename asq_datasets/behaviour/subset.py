@@ -9,7 +9,7 @@ import polars as pl
 
 from asq_datasets.behaviour.batching import stacked
 from asq_datasets.behaviour.evidence import ctar
-from asq_datasets.behaviour.evidence.rankings import check_logged, rankings_of
+from asq_datasets.behaviour.evidence.rankings import REPLAY, Rankings, replay_depth
 from asq_datasets.behaviour.moves.labels import INTENTS, Labels
 from asq_datasets.behaviour.moves.reformulation import LEXICAL, MOVE, reformulations, result_overlap
 from asq_datasets.behaviour.profile import pace, transitions, wording
@@ -39,6 +39,9 @@ class Subset:
     def need(self, condition: object, what: str, remedy: str = "") -> None:
         if not condition:
             raise Lacking(f"This needs {what}, and {self.traces.name} has none. {remedy}".strip())
+
+    def note(self, text: str) -> None:
+        self.notes.append(f"{self.traces.name}: {text}")
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -82,33 +85,37 @@ class Subset:
             given = self._labelled[1].select("row", "step", pl.col("move").cast(MOVE))
             moves = moves.drop("move").join(given, on=["row", "step"], how="left", maintain_order="left")
         if self.has_rankings:
-            overlap = result_overlap(self.traces, self.rankings)
-            moves = moves.with_columns(overlap=pl.when(~pl.col("row").is_in(self._unranked.implode())).then(overlap))
+            moves = moves.with_columns(overlap=result_overlap(self.traces, self.rankings.table))
         return moves
+
+    @property
+    def has_intents(self) -> bool:
+        return self.labels is not None and len(self._labelled[0]) > 0
 
     @cached_property
     def intents(self) -> pl.DataFrame:
         """`row` and `intent` of each labelled trace."""
         remedy = "Run `asq label`, and give its file as labels= (--labels)."
-        self.need(self.labels and len(self._labelled[0]), "labelled intents", remedy)
+        self.need(self.has_intents, "labelled intents", remedy)
         return self._labelled[0].select("row", pl.col("intent").cast(pl.Enum(INTENTS)))
 
     def need_rankings(self) -> None:
-        if not self.has_rankings:
-            try:
-                check_logged(self.traces)
-            except AsqError as error:
-                raise Lacking(str(error)) from None
+        self.need(self.has_rankings, "the documents that each search returned", REPLAY)
 
     @cached_property
-    def rankings(self) -> pl.DataFrame:
+    def rankings(self) -> Rankings:
+        """Retrieved once, so that every result rests on the same documents."""
         self.need_rankings()
-        if self.pipeline is None or self._has_documents:
-            return rankings_of(self.traces, self.pipeline, self.k)
         from asq_datasets.pipelines.catalogue import named_pipelines
 
+        if self.pipeline is None:
+            logged = Rankings.logged(self.traces, self.k)
+            if count := np.count_nonzero(~logged.known):
+                self.note(f"Results that need documents leave out {count:,} traces with a ranking that was not logged.")
+            return logged
         (transformer,) = named_pipelines([self.pipeline], self.traces.collection).values()
-        return rankings_of(self.traces, transformer >> self._kept, self.k)
+        keeping = transformer if self._has_documents else transformer >> self._kept
+        return Rankings.replayed(self.traces, keeping, self.k or replay_depth(self.traces))
 
     @cached_property
     def adoption(self) -> pl.DataFrame:
@@ -119,15 +126,12 @@ class Subset:
         view = View.of(self.traces, self.document_chars, self.titles)
         if self._has_documents:
             corpus = self.traces.needs_collection("CTAR").corpus()
-            rates, lacking = ctar.adoption(self.traces, rankings, lambda docnos: view(corpus.get(docnos)))
+            rates, lacking = ctar.adoption(rankings, lambda docnos: view(corpus.get(docnos)))
         else:
             kept = view(self._kept.documents())
             remedy = "Give collection= (--collection), or a pipeline= (--pipeline) whose results have a `text` column."
             self.need(len(kept), "the text of the documents", remedy)
-            rates, lacking = ctar.adoption(
-                self.traces, rankings, lambda d: kept.filter(pl.col("docno").is_in(d.implode()))
-            )
-        rates = rates.filter(~pl.col("row").is_in(self._unranked.implode()))
+            rates, lacking = ctar.adoption(rankings, lambda d: kept.filter(pl.col("docno").is_in(d.implode())))
         if count := lacking["row"].n_unique():
             problem = (
                 f"{count:,} traces of {name} read documents whose text is not there, such as {lacking['docno'][0]!r}"
@@ -136,8 +140,8 @@ class Subset:
                 raise Lacking(f"{problem}. Give the collection= (--collection) that the agent was run on.")
             self.notes.append(f"{problem}; CTAR leaves them out.")
         self.need(len(rates), "a later search with new terms")
-        origin = "logged" if self.pipeline is None else "replayed (the agent did not see them)"
-        self.notes.append(f"CTAR of {name} reads {view}, at depth {rankings['rank'].to_numpy().max()}, as {origin}.")
+        unseen = "" if self.pipeline is None else " The agent did not see these documents."
+        self.note(f"CTAR reads {rankings.description}: {view}.{unseen}")
         return rates.join(moves.select("row", "step", "move"), on=["row", "step"], maintain_order="left")
 
     @property
@@ -147,16 +151,8 @@ class Subset:
     @cached_property
     def _kept(self) -> "KeepTexts":
         from asq_datasets.behaviour.evidence.documents import KeepTexts
-        from asq_datasets.replaying.replay import default_depth
 
-        return KeepTexts(self.k or default_depth([self.traces]))
-
-    @cached_property
-    def _unranked(self) -> pl.Series:
-        """The traces with a search whose ranking was not logged, which is not the same as an empty one."""
-        if self.pipeline is not None:
-            return pl.Series(dtype=pl.UInt32)
-        return self.traces.search_table("docnos").filter(pl.col("docnos").is_null())["row"].unique()
+        return KeepTexts(self.k or replay_depth(self.traces))
 
     @cached_property
     def _labelled(self) -> tuple[pl.DataFrame, pl.DataFrame]:

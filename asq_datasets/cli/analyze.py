@@ -24,7 +24,9 @@ def add(commands: Any) -> None:
     parser.add_argument("--document-chars", type=int, metavar="N", help="how much of each document the agent saw")
     parser.add_argument("--titles", action=argparse.BooleanOptionalAction, help="whether it saw their titles")
     parser.add_argument("--human", metavar="FILE", help="a transition matrix of human searchers, to show beside")
+    parser.add_argument("--sizes", nargs="+", type=int, default=(), metavar="N", help="for caches: entries held")
     parser.add_argument("--semantic", nargs="+", type=float, default=(), metavar="COS", help="add semantic caches")
+    parser.add_argument("--encoder", metavar="E", help="their model (default: a multilingual MiniLM)")
     parser.add_argument("--clients", type=int, default=1, metavar="N", help="for caches: N clients search in turn")
     parser.add_argument("--plots", type=Path, metavar="DIR", help="also draw every figure that the data allows")
     options.add_sampling(parser)
@@ -33,6 +35,7 @@ def add(commands: Any) -> None:
 
 def _run(args: Args) -> str:
     from asq_datasets.behaviour.analysis import analyze
+    from asq_datasets.behaviour.embedding import ENCODER
 
     loaded = [options.load_subset(args, subset) for subset in args.subset]
     subsets = loaded if args.limit is None else [traces.sample(args.limit, seed=args.seed) for traces in loaded]
@@ -44,7 +47,9 @@ def _run(args: Args) -> str:
         document_chars=args.document_chars,
         titles=args.titles,
         human=args.human,
+        sizes=args.sizes,
         semantic=args.semantic,
+        encoder=args.encoder or ENCODER,
         clients=args.clients,
     )
     if args.plots:
@@ -52,7 +57,11 @@ def _run(args: Args) -> str:
 
         save_plots(analysis, args.plots)
     if not args.table:
-        implied = {"transition_matrix": args.human, "intents": args.labels, "caches": args.semantic}
+        implied = {
+            "transition_matrix": args.human,
+            "intents": args.labels,
+            "caches": args.semantic or args.sizes or args.clients > 1,
+        }
         tables = analysis.tables(name for name in TABLES if name in _DEFAULT or implied.get(name))
     elif "all" in args.table:
         tables = analysis.tables()

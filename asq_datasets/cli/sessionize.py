@@ -12,7 +12,7 @@ def add(commands: Any) -> None:
     parser.add_argument("--out", required=True, metavar="LOG.tsv", help="the new log, which every command can read")
     parser.add_argument("--cutoff", type=float, default=600.0, metavar="S", help="the longest gap (default: 600 s)")
     parser.add_argument("--threshold", type=float, metavar="T", help="the least score that continues a session")
-    parser.add_argument("--encoder", metavar="E", help="a sentence-transformers model (default: all-MiniLM-L6-v2)")
+    parser.add_argument("--encoder", metavar="E", help="a sentence-transformers model (default: a multilingual MiniLM)")
     scorer = parser.add_mutually_exclusive_group()
     scorer.add_argument("--continuity", metavar="FILE", help="a saved continuity model (default: the cosine)")
     scorer.add_argument("--train", metavar="PAIRS", help="train one on this file of previous, query and same (1 or 0)")

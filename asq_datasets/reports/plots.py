@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from asq_datasets.behaviour.analysis import Analysis
 
 STEPS = 10
+_CURVES = ("caches", "stopping", "adaptive_depth")  # Their axes depend on what each subset has.
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#999999", "#D55E00", "#000000")
 
@@ -42,7 +43,7 @@ def plot(analysis: "Analysis", name: str) -> "Figure":
     figure: Figure = figures.Figure(figsize=(max(6.0, 4.6 * columns), 3.7 * rows + 0.8), layout="constrained")
     legend: dict[str, Any] = {}
     for number, (subset, panel) in enumerate(panels.items(), start=1):
-        same_scale = figure.axes[0] if figure.axes and name not in ("stopping", "adaptive_depth") else None
+        same_scale = figure.axes[0] if figure.axes and name not in _CURVES else None
         axes = figure.add_subplot(rows, columns, number, sharey=same_scale)
         axes.set_prop_cycle(color=_COLOURS)
         axes.spines[["top", "right"]].set_visible(False)
@@ -52,7 +53,7 @@ def plot(analysis: "Analysis", name: str) -> "Figure":
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
             legend.setdefault(label, handle)
             if handle in axes.lines:  # A panel may lack a line that the others have.
-                handle.set_color(_COLOURS[list(legend).index(label) % len(_COLOURS)])
+                handle.set(color=_COLOURS[list(legend).index(label) % len(_COLOURS)])
     if legend:
         wide = len(legend) if columns > 1 or max(map(len, legend)) < 4 else 2 if len(legend) == 4 else 3
         figure.legend(legend.values(), legend, loc="outside lower center", ncols=wide, frameon=False, fontsize=9)
@@ -125,6 +126,10 @@ def _drift(axes: "Axes", table: pd.DataFrame) -> None:
 
 
 def _caches(axes: "Axes", table: pd.DataFrame) -> None:
+    """Against the evidence lost where that is known, with a point for each size; else by size."""
+    if "documents_lost" in table.dropna(axis=1):
+        _savings(axes, table, saved="hit_rate")
+        return
     for cache, rows in table.reset_index().groupby("cache", sort=False):
         axes.plot(["all" if pd.isna(n) else _short(n) for n in rows["size"]], rows["hit_rate"], "o-", label=cache)
     axes.axhline(0, color="none")  # So that the scale starts at 0.
@@ -160,7 +165,7 @@ DRAW: dict[str, Callable[["Axes", pd.DataFrame], None]] = {
     "gaps": partial(_bars, series={"share": ""}, ylabel="share of gaps", xlabel="seconds, from this up to the next"),
     "depths": _depths,
     "moves": partial(_bars, series=_CHANGES, ylabel="mean"),
-    "moves_by_step": partial(_stacked, shares=MOVES, size="pairs"),
+    "moves_by_step": partial(_stacked, shares=MOVES, size="labelled"),
     "intents_by_step": _drift,
     "ctar": partial(_bars, series=_RATES, ylabel="CTAR"),
     "caches": _caches,

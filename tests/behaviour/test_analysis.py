@@ -165,7 +165,12 @@ def test_labels_replace_lexical_moves_and_are_never_mixed_with_them():
     assert analysis.moves["pairs"].to_dict() == {"Exploration": 2, "Repetition": 1, "unlabelled": 1}
     assert analysis.moves["share"].dropna().tolist() == [2 / 3, 1 / 3]
     assert set(analysis.moves["labeller"]) == {"model-labelled (test)"}
-    assert analysis.moves_by_step.loc[2, ["pairs", "Exploration", "Repetition"]].tolist() == [3, 0.5, 0.5]
+    assert analysis.moves_by_step.loc[2, ["pairs", "labelled", "Exploration", "Repetition"]].tolist() == [
+        3,
+        2,
+        0.5,
+        0.5,
+    ]
 
 
 def test_results_by_intent():

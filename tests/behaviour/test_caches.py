@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 import asq_datasets as asq
 from asq_datasets.behaviour import batching
-from asq_datasets.behaviour.savings.caches import cache_curves
 from asq_datasets.behaviour.savings.lru import NEVER, Reuse
 from asq_datasets.errors import AsqError
 
@@ -17,6 +16,14 @@ KEYS = {
     "terms": lambda query: query.lower(),
     "keywords": lambda query: tuple(sorted(set(query.lower().split()) - {"the"})),
 }
+
+
+def cache_curves(subset, **options):
+    return asq.analyze(subset, **options).caches.reset_index()
+
+
+def unlimited(subset, **options):
+    return cache_curves(subset, **options).query("size.isna()")
 
 
 def plain(rows, key, size, concurrency):
@@ -49,7 +56,7 @@ def test_caches_agree_with_a_plain_one(concurrency, monkeypatch):
     rows = [
         trace(f"q{i}", *(search() for _ in range(random.integers(1, 9))), qrels={"a": 1, "b": 1}) for i in range(40)
     ]
-    table = cache_curves(traces(*rows), sizes=[1, 2, 5, 17, None], concurrency=concurrency)
+    table = cache_curves(traces(*rows), sizes=[1, 2, 5, 17], clients=concurrency)
     assert len(table) == 15
     for row in table.fillna({"size": 0}).itertuples():
         expected = plain(rows, KEYS[row.cache], row.size, concurrency)
@@ -69,10 +76,9 @@ def test_a_looser_key_serves_another_querys_documents():
         trace("q1", ("Paris to Rome", ["a", "x"]), qrels={"a": 1}),
         trace("q2", ("rome to paris", ["b", "x"]), ("Rome to Paris?", ["b", "x"]), qrels={"b": 1}),
     )
-    table = cache_curves(subset, sizes=[None]).set_index("cache")
+    table = unlimited(subset).set_index("cache")
     columns = ["within_trace", "across_traces", "recall_lost", "documents_lost"]
     assert table[columns].to_numpy().tolist() == [[0, 0, 0, 0], [1 / 3, 0, 0, 0], [1 / 3, 1 / 3, 0.5, 0.25]]
-    assert "stored order, one after another" in table.attrs["notes"][0]
 
 
 def test_a_log_has_hit_rates_but_no_losses_and_depth_is_part_of_the_key():
@@ -80,17 +86,23 @@ def test_a_log_has_hit_rates_but_no_losses_and_depth_is_part_of_the_key():
     table = cache_curves(traces({"qid": "s", "frames": frames}, log=True))
     assert list(table.columns) == ["cache", "size", "hit_rate", "within_trace", "across_traces"]
     assert table["hit_rate"].tolist() == [0, 1 / 3] * 3
-    assert "unknown" in table.attrs["notes"][-1]
+
+
+def test_the_notes_state_the_order_assumed_and_what_is_unknown():
+    analysis = asq.analyze(traces(trace("q", "fox")))
+    analysis.tables(["caches"])
+    assert "Evidence lost is unknown" in analysis.notes[0]
+    assert "stored order, one after another" in analysis.notes[1]
 
 
 def test_queries_without_terms_or_keywords_do_not_share_an_entry():
-    table = cache_curves(traces(trace("q", "???", "!!!", "the who", "to be", "")), sizes=[None])
+    table = unlimited(traces(trace("q", "???", "!!!", "the who", "to be", "")))
     assert table["hit_rate"].tolist() == [0, 0, 0]
 
 
 def test_a_replay_without_qrels_gives_documents_lost_and_no_recall():
     log = traces(trace("s1", "a fox"), trace("s2", "fox"), log=True)
-    table = cache_curves(log, pipeline=Lookup({"a fox": ["x", "y"], "fox": ["x", "z"]}), sizes=[None])
+    table = unlimited(log, pipeline=Lookup({"a fox": ["x", "y"], "fox": ["x", "z"]}))
     assert table["documents_lost"].tolist() == [0, 0, 0.25]
     assert "recall_lost" not in table
 
@@ -105,7 +117,7 @@ def test_the_semantic_cache_serves_the_nearest_query_that_it_holds():
         trace("q1", ("north", ["n"]), ("east", ["e"]), ("south", ["s"]), qrels={"n": 1}),
         trace("q2", ("between", ["b"]), ("between", ["b"]), qrels={"e": 1}),
     )
-    table = cache_curves(subset, sizes=[1, None], semantic=[0.8, 0.95], encoder=encoder)[6:]
+    table = cache_curves(subset, sizes=[1], semantic=[0.8, 0.95], encoder=encoder)[6:]
     assert table[["cache", "within_trace", "across_traces", "recall_lost"]].to_numpy().tolist() == [
         ["semantic 0.8", 0.2, 0, 0],  # "south" has pushed the others out
         ["semantic 0.8", 0.2, 0.2, -0.5],  # q2 is given east's document, which happens to be its relevant one
@@ -124,9 +136,8 @@ def test_an_exact_cache_keeps_the_recall_that_replay_reports(sample):
     ("options", "message"),
     [
         ({"sizes": [0]}, "size must"),
-        ({"concurrency": 0}, "concurrency"),
+        ({"clients": 0}, "clients"),
         ({"semantic": [90]}, "cosine"),
-        ({"k": 3}, "logs none"),
     ],
 )
 def test_bad_settings_are_refused(options, message):
@@ -137,4 +148,10 @@ def test_bad_settings_are_refused(options, message):
 @pytest.mark.heavy
 def test_real_embeddings_match_a_paraphrase_and_nothing_else():
     subset = traces(trace("q", "who wrote Hamlet", "boiling point of ethanol", "who is the author of Hamlet"))
-    assert cache_curves(subset, sizes=[None], semantic=[0.85])["hit_rate"].tolist() == [0, 0, 0, 1 / 3]
+    assert unlimited(subset, semantic=[0.85])["hit_rate"].tolist() == [0, 0, 0, 1 / 3]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("queries", [("วิธีอบขนมปัง", "อาการไข้หวัดใหญ่"), ("如何烤面包", "流感的症状")])
+def test_unrelated_queries_in_another_script_do_not_hit(queries):
+    assert unlimited(traces(trace("q", *queries)), semantic=[0.5])["hit_rate"].tolist() == [0] * 4

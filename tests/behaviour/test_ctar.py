@@ -87,7 +87,7 @@ def test_a_replay_supplies_the_documents_cut_to_k(collection):
     for k, expected in ((1, 0.5), (2, 1)):
         analysis = asq.analyze(subset, pipeline=Lookup({"x": ["film", "man"]}), k=k)
         assert analysis.ctar.loc["all", "last_step"] == expected
-        assert any("replayed" in note for note in analysis.notes)
+        assert any("The agent did not see these documents" in note for note in analysis.notes)
 
 
 def test_without_a_collection_the_text_comes_from_the_pipeline():
@@ -97,7 +97,7 @@ def test_without_a_collection_the_text_comes_from_the_pipeline():
 
 
 def test_missing_inputs_say_what_to_pass(collection):
-    with pytest.raises(asq.AsqError, match="logs none. Give pipeline="):
+    with pytest.raises(asq.AsqError, match="has none. Give pipeline="):
         _ = asq.analyze(traces(trace("q", "a", "b"), collection=collection)).ctar
     with pytest.raises(asq.AsqError, match="text of the documents.*Give collection="):
         _ = asq.analyze(traces(JAWS)).ctar

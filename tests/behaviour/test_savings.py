@@ -1,11 +1,11 @@
 import numpy as np
 import polars as pl
 import pytest
-from builders import trace, traces
+from builders import Lookup, trace, traces
 
+import asq_datasets as asq
 from asq_datasets.behaviour import batching
 from asq_datasets.behaviour.moves.labels import Labels
-from asq_datasets.behaviour.savings.policies import depth_curve, stopping_curve
 from asq_datasets.errors import AsqError
 
 LOOP = trace(
@@ -17,6 +17,14 @@ LOOP = trace(
     qrels={"a": 1, "b": 1},
 )
 SHORT = trace("short", ("red fox", ["z", "c"]), qrels={"c": 1})
+
+
+def stopping_curve(subset):
+    return asq.analyze(subset).stopping.reset_index()
+
+
+def depth_curve(subset, **options):
+    return asq.analyze(subset, **options).adaptive_depth.reset_index()
 
 
 def intents(**labels):
@@ -95,7 +103,6 @@ def test_depth_by_intent_runs_over_the_labelled_traces():
     table = depth_curve(subset, labels=intents(short="Reasoning", loop="Declarative")).set_index("policy")
     assert table["documents_saved"][4:].to_dict() == pytest.approx({"Declarative traces": 0.4, "Reasoning traces": 0.1})
     assert table["recall_lost"][4:].tolist() == [0.25, 0.5]
-    assert "model-labelled" in table.attrs["notes"][1]
     with pytest.raises(AsqError, match="none of the traces"):
         depth_curve(subset, labels=intents(stranger="Reasoning"))
 
@@ -114,10 +121,36 @@ def test_a_log_saves_requested_documents_and_reports_no_loss():
 def test_missing_input_is_named():
     with pytest.raises(AsqError, match="pipeline="):
         depth_curve(traces(trace("q", "fox")))
-    with pytest.raises(AsqError, match="no unflagged trace with a search"):
+    with pytest.raises(AsqError, match="needs searches"):
         stopping_curve(traces(trace("idle"), trace("spliced", "fox", flags=["attempts"])))
 
 
 def test_real_traces_give_the_reference_recall(r1_searcher):
     table = depth_curve(r1_searcher).set_index(["policy", "depth"])
     assert table.loc[("every search", 3), "EvidenceRecall"] == pytest.approx(0.8981, abs=5e-5)
+
+
+def test_a_ranking_that_was_not_logged_is_not_a_stall():
+    analysis = asq.analyze(traces(trace("partly", ("owl", ["o"]), "hen", "fox"), SHORT))
+    assert analysis.stopping.loc[("no new documents", 1), "searches_saved"] == 0
+    assert "leave out 1 traces with a ranking that was not logged" in analysis.notes[0]
+
+
+def test_a_loss_that_cannot_be_negative_has_no_negative_bound():
+    found = [trace(str(i), ("fox", ["c"]), qrels={"c": 1}) for i in range(30)]
+    row = asq.analyze(traces(LOOP, *found)).stopping.loc[("step budget", 1)]
+    assert [row.judged, row.low, row.recall_lost] == pytest.approx([31, 0, 0.5 / 31])
+
+
+def test_every_result_rests_on_one_replay(sample):
+    retriever = Lookup(dict.fromkeys(sample.searches()["query"], [sample.qrels()["docno"][0]]))
+    assert {"ctar", "caches", "stopping", "adaptive_depth"} <= set(asq.analyze(sample, pipeline=retriever).tables())
+    assert sum(map(len, retriever.calls)) == len(sample.searches())
+
+
+@pytest.mark.parametrize(("k", "overlap", "saved"), [(None, 1 / 4, 3 / 5), (2, 1 / 2, 1 / 3)])
+def test_a_log_is_replayed_at_the_depths_that_it_asked_for(k, overlap, saved):
+    log = traces({"qid": "s", "frames": [{"query": "fox", "depth": 1}, {"query": "hen", "depth": 4}]}, log=True)
+    analysis = asq.analyze(log, pipeline=Lookup(dict.fromkeys(["fox", "hen"], list("abcde"))), k=k)
+    assert analysis.moves["overlap"].item() == overlap
+    assert analysis.adaptive_depth.loc[("every search", 1), "documents_saved"] == pytest.approx(saved)

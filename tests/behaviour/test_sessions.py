@@ -176,3 +176,10 @@ def test_training_learns_what_the_cosine_cannot(cli, tmp_path, monkeypatch, name
 def test_real_embeddings_follow_meaning():
     queries = ["who wrote Hamlet", "how to bake sourdough", "Shakespeare's tragedies", "oven temperature for bread"]
     assert ids(*(("a", time, query) for time, query in enumerate(queries)), continuity=None) == ["s1", "s2", "s1", "s2"]
+
+
+@pytest.mark.heavy
+def test_real_embeddings_keep_unrelated_queries_apart_in_any_script():
+    queries = ["столица Франции", "симптомы гриппа", "население столицы Франции", "วิธีอบขนมปัง", "ใครชนะฟุตบอลโลก"]
+    found = ids(*(("a", time, query) for time, query in enumerate(queries)), continuity=None)
+    assert found == ["s1", "s2", "s1", "s3", "s4"]

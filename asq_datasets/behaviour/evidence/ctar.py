@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from asq_datasets.behaviour.batching import over_batches
+from asq_datasets.behaviour.evidence.rankings import Rankings
 from asq_datasets.behaviour.profile.states import FOLLOWS
 from asq_datasets.behaviour.terms import STOP_WORDS, terms
 from asq_datasets.traces.traces import Traces
@@ -17,13 +18,14 @@ Texts = Callable[[pl.Series], pl.DataFrame]
 """From ids to `docno` and `text`, as the agent saw it, for those that are known."""
 
 
-def adoption(traces: Traces, rankings: pl.DataFrame, texts: Texts) -> tuple[pl.DataFrame, pl.DataFrame]:
+def adoption(rankings: Rankings, texts: Texts) -> tuple[pl.DataFrame, pl.DataFrame]:
     """`row`, `step`, `new_terms` and the `RATES` of each search after the first that has new terms.
 
     Also `row` and `docno` of the evidence that has no text. Those traces are left out: their rates would be too low.
     """
-    lasts = traces.search_counts[rankings["row"].to_numpy()]
-    evidence = rankings.filter(pl.col("step") < lasts).select("row", "step", "docno")
+    traces, table = rankings.traces, rankings.table
+    lasts = traces.search_counts[table["row"].to_numpy()]
+    evidence = table.filter(pl.col("step") < lasts).select("row", "step", "docno")
     rows = evidence["row"].to_numpy()
 
     def work(batch: Traces, start: int) -> list[pl.DataFrame]:
@@ -31,10 +33,11 @@ def adoption(traces: Traces, rankings: pl.DataFrame, texts: Texts) -> tuple[pl.D
         read = evidence[low:high].with_columns(pl.col("row") - start)
         documents = texts(read["docno"].unique())
         lacking = read.join(documents, on="docno", how="anti", maintain_order="left").select("row", "docno")
-        searches = batch.search_table("query").join(lacking, on="row", how="anti", maintain_order="left")
+        known = np.repeat(rankings.known[start : start + len(batch)], batch.search_counts)
+        searches = batch.search_table("query").filter(known).join(lacking, on="row", how="anti", maintain_order="left")
         return [part.with_columns(pl.col("row") + start) for part in (_rates(searches, read, documents), lacking)]
 
-    depth = int(rankings["rank"].to_numpy().max(initial=1))
+    depth = int(table["rank"].to_numpy().max(initial=1))
     rates, lacking = zip(*over_batches(traces, work, max(1_000, _BATCH_DOCUMENTS // depth)), strict=True)
     return pl.concat(rates), pl.concat(lacking)
 

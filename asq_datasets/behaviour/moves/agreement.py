@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 
 from asq_datasets.behaviour.moves.labels import INTENTS, MOVES, Labels
-from asq_datasets.behaviour.resampling import GROUPS, bounds, resampled
+from asq_datasets.behaviour.resampling import GROUPS, bounds, groups_by_id, resampled
 from asq_datasets.errors import AsqError
 
 
@@ -17,7 +17,7 @@ def agreement(first: Labels, second: Labels) -> pd.DataFrame:
     """
     rows = []
     for kind, names, pairs in _pairs(first, second):
-        groups = pd.util.hash_array(pairs["trace"].to_numpy(), categorize=False) % GROUPS
+        groups = groups_by_id(pairs["trace"].to_numpy())
         counts = np.zeros((GROUPS, len(names), len(names)))
         np.add.at(counts, (groups, *(pairs[side].to_physical().to_numpy() for side in ("first", "second"))), 1)
         total = counts.sum(axis=0)
@@ -33,7 +33,7 @@ def _pairs(first: Labels, second: Labels) -> list[tuple[str, tuple[str, ...], pl
             raise AsqError(
                 f"These labels are of two subsets: trace {differing['trace'][0]!r} has other searches in each."
             )
-    found = []
+    found: list[tuple[str, tuple[str, ...], pl.DataFrame]] = []
     for kind, names, keys in (("intent", INTENTS, ["trace"]), ("move", MOVES, ["trace", "step"])):
         left, right = (
             getattr(labels, f"{kind}s").select(*keys, pl.col(kind).cast(pl.Enum(names)).alias(side))

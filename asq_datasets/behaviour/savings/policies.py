@@ -1,34 +1,31 @@
 """Two ways to retrieve less, each as a curve of retrieval saved against evidence lost."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import polars as pl
 
 from asq_datasets.behaviour.batching import over_batches
-from asq_datasets.behaviour.evidence.rankings import check_logged
-from asq_datasets.behaviour.moves.labels import INTENTS, Labels
+from asq_datasets.behaviour.moves.labels import INTENTS
 from asq_datasets.behaviour.savings.keywords import keywords, normal_searches
-from asq_datasets.behaviour.savings.losses import Evidence, curve, searching
+from asq_datasets.behaviour.savings.losses import curve, searchers, with_evidence
+from asq_datasets.behaviour.subset import Subset
 from asq_datasets.traces.traces import Traces
-
-if TYPE_CHECKING:
-    from asq_datasets.pipelines.catalogue import PipelineLike
 
 PATIENCES = (1, 2, 3, 5, 10)
 DEPTHS = (1, 2, 3, 4, 5, 10, 20, 50, 100, 200, 500)
 
 
-def stopping_curve(traces: Traces, *, pipeline: "PipelineLike | None" = None, k: int | None = None) -> pd.DataFrame:
+def stopping_curve(subset: Subset) -> pd.DataFrame:
     """A row for each `rule` and `patience`: a trace is ended once that many searches in a row have stalled.
 
     `repeated query` (an earlier search's terms) and `no new keywords` are known from the query, so the search that
     ends the trace is not run. `no new documents` is known only after it. `step budget`, the baseline, ends every trace
-    after `patience` searches. Evidence is from the logged rankings, or from `pipeline`, cut to `k`.
+    after `patience` searches.
     """
-    traces = searching(traces)
-    evidence, counts = Evidence.of(traces, pipeline, k), traces.search_counts
+    traces, evidence = with_evidence(subset, searchers(subset))
+    counts = traces.search_counts
     stalls = pl.concat(over_batches(traces, lambda batch, _: _stalls(batch)))
     rules = {name: (stalls[name].to_numpy(), False) for name in stalls.columns}
     searches = traces.search_table()
@@ -51,7 +48,8 @@ def stopping_curve(traces: Traces, *, pipeline: "PipelineLike | None" = None, k:
                 shown = evidence.shown
                 saved |= evidence.lost(shown.filter(shown["step"] <= pl.Series(allowed).gather(shown["row"])))
             points.append({"rule": rule, "patience": patience, **saved})
-    return curve(points, "patience", evidence, f"Shares are of {counts.sum():,} searches in {len(traces):,} traces.")
+    subset.note(f"Stopping's shares are of {counts.sum():,} searches in {len(traces):,} traces.")
+    return curve(points)
 
 
 def _stalls(traces: Traces) -> pl.DataFrame:
@@ -74,30 +72,26 @@ def _streaks(stalled: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return streaks
 
 
-def depth_curve(
-    traces: Traces, *, pipeline: "PipelineLike | None" = None, k: int | None = None, labels: Labels | None = None
-) -> pd.DataFrame:
+def depth_curve(subset: Subset) -> pd.DataFrame:
     """A row for each `policy` and `depth`: some searches are cut to that depth, and the others keep theirs.
 
     `every search` is the baseline. `first search` and `later searches` cut by step, and `halving` halves the depth at
-    each step, down to `depth`. With intents in `labels`, a policy for each intent cuts its traces, and every row runs
+    each step, down to `depth`. With labelled intents, a policy for each intent cuts its traces, and every row runs
     over the labelled traces alone. Without rankings, `documents_saved` counts the depths that a log asked for.
     """
-    traces, notes = searching(traces), []
-    intents = pl.repeat(None, len(traces), dtype=pl.Enum(INTENTS), eager=True)
-    if labels is not None and len(labels.intents):
-        labels.check(traces)
-        ids = traces.columns("qid").join(
-            labels.intents, left_on="qid", right_on="trace", how="left", maintain_order="left"
-        )
-        labelled = ids["intent"].is_not_null()
-        traces, intents = searching(traces.where(labelled.to_numpy())), ids["intent"].drop_nulls().cast(intents.dtype)
-        notes.append(f"Only traces with an intent count. Intents are {labels.labeller}, from whole traces.")
-    evidence = Evidence.of(traces, pipeline, k)
+    if not (subset.pace["depth"] > 0).any():
+        subset.need_rankings()
+    keep = searchers(subset)
+    intents = pl.repeat(None, int(keep.sum()), dtype=pl.Enum(INTENTS), eager=True)
+    if subset.has_intents:
+        labelled = subset.intents.sort("row")
+        intents = labelled["intent"].filter(keep[labelled["row"].to_numpy()])
+        keep &= np.bincount(labelled["row"].to_numpy(), minlength=len(keep)) > 0
+        subset.note("Depth runs over the traces with an intent, which a model gave after seeing all their searches.")
+    traces, evidence = with_evidence(subset, keep)
     if evidence is None:
         searches = traces.search_table("depth").filter(pl.col("depth") > 0).select("row", "step", full="depth")
-        if searches.is_empty():
-            check_logged(traces)
+        subset.need(len(searches), "labelled traces with a retrieval_depth")
     else:
         shown = evidence.shown.with_columns(full=pl.len().over("search"), intent=intents.gather(evidence.shown["row"]))
         searches = shown.filter(pl.col("search").is_first_distinct())
@@ -113,8 +107,9 @@ def depth_curve(
             if evidence is not None:
                 saved |= evidence.lost(shown.filter(pl.col("rank") <= cut))
             points.append({"policy": policy, "depth": depth, **saved})
-    counting = f"Savings are shares of the {total:,} documents {'returned' if evidence else 'asked for'}"
-    return curve(points, "depth", evidence, f"{counting} in {len(traces):,} traces.", *notes)
+    counted_as = "returned" if evidence else "asked for"
+    subset.note(f"Depth's savings are shares of the {total:,} documents {counted_as} in {len(traces):,} traces.")
+    return curve(points)
 
 
 def _policies(intents: list[str]) -> dict[str, pl.Expr]:

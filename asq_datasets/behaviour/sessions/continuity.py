@@ -17,8 +17,8 @@ from asq_datasets.files.cache import StrPath, write_text
 from asq_datasets.files.tables import Column, read_json
 
 FORMAT = {"format": "asq-continuity", "version": 1}
-COSINE = 0.35
-"""The untrained threshold, chosen by `eval/sessionize.py` on its tuning traces."""
+COSINE = 0.55
+"""The untrained threshold, chosen for the default encoder by `eval/sessionize.py` on its tuning traces."""
 PAIRS = [Column("previous"), Column("query"), Column("same", "id", aliases=("label",))]
 MIN_PAIRS = 10
 _TRUTHS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}

@@ -34,7 +34,7 @@ def sessionize(
     Args:
         requests: A file or table with `client`, `time` (seconds, or ISO dates), `query` and perhaps `retrieval_depth`.
         out: A new `.tsv` file for the log, which `asq.load` opens. It has neither clients nor clock times.
-        continuity: A `Continuity` or its file. By default, the cosine of all-MiniLM-L6-v2's embeddings.
+        continuity: A `Continuity` or its file. By default, the cosine of a multilingual model's embeddings.
         threshold: In place of the continuity model's own.
     """
     if not isinstance(continuity, Continuity):
