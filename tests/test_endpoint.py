@@ -30,6 +30,7 @@ def complete(endpoint, count=1, stop=None, **options):
 def test_openai_credentials_stay_away_from_other_hosts(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "secret-key")
     monkeypatch.setenv("OPENAI_ORG_ID", "secret-organisation")
+    monkeypatch.setenv("OPENAI_ADMIN_KEY", "secret-admin")
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: secret-team\nauthorization: Bearer secret-other")
     with ModelServer(lambda request: "ok") as server:
         complete(server.url)

@@ -1,5 +1,6 @@
 """`Agent`: a protocol, a model and a pipeline, as a PyTerrier transformer."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -26,6 +27,7 @@ from asq_datasets.pipelines.catalogue import PipelineLike, default_pipeline, des
 
 _SERVED_AT_ONCE, _LOCAL_AT_ONCE = 128, 8
 _OURS = {"model", "prompt", "messages", "tools", "stop", "seed", "temperature", "max_tokens", "echo", "stream", "n"}
+_SECRET = re.compile(r'"([\w-]*(?:api[_-]?key|authorization|password|secret)[\w-]*)":', re.IGNORECASE)
 
 
 @dataclass(eq=False, repr=False)
@@ -179,6 +181,8 @@ class Agent(pt.Transformer):
             raise AsqError("A tool-calling agent needs a chat server: give endpoint= (--endpoint), and no raw prompt.")
         if self.extra and not self.endpoint:
             raise AsqError("extra= (--extra) is for requests to a server, but there is no endpoint=.")
+        if secret := _SECRET.search(json.dumps(dict(self.extra))):
+            raise AsqError(f"extra= (--extra) is recorded, so it may not hold {secret[1]!r}. Put keys in ASQ_API_KEY.")
         if taken := _OURS.intersection(self.extra):
             raise AsqError(f"extra= (--extra) may not set {min(taken)!r}, which the agent's own settings decide.")
 

@@ -54,8 +54,7 @@ def import_traces(
     with new_folder(folder) as scratch:
         for file, line, record in tqdm(_records(Path(path).expanduser()), unit="trace", delay=1):
             reader.add(record, file, line)
-        if not reader.traces:
-            raise AsqError(f"{path} holds no records. Give a JSON Lines or JSON file, or a folder of them.")
+        reader.check(Path(path))
         traces = list(reader.traces.values())
         if rankings and reader.shown and opened and opened.has_documents:
             reader.give_docnos(docnos_of(list(reader.passages), opened.corpus()), opened.id)

@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from asq_datasets.agents.protocols import TagProtocol
+from asq_datasets.agents.scheduling import Fault
 from asq_datasets.agents.searching import Found
 from asq_datasets.agents.served import Completion, ContextFull, Model, Served
-from asq_datasets.agents.tool_calls import query_in, text_of, thoughts_in
+from asq_datasets.agents.tool_calls import query_in, words_in
 from asq_datasets.agents.trace import CONTEXT_FULL, LENGTH, MALFORMED, TURN_LIMIT, Trace
 from asq_datasets.agents.turns import Turn, parse_turn
 
@@ -34,7 +35,7 @@ async def tag_loop(trace: Trace, text: str, protocol: TagProtocol, model: Model,
         try:
             completion = await model.complete(text, protocol.search[1], seed)
         except ContextFull:
-            trace.end(CONTEXT_FULL, [])
+            _outgrown(trace)
             return
         turn = _read(completion, protocol)
         trace.outputs.append(turn.output)
@@ -54,11 +55,11 @@ async def tool_loop(trace: Trace, text: str, model: Served, search: Search, seed
         try:
             message, cut_off = await model.chat(messages, [SEARCH_TOOL], seed)
         except ContextFull:
-            trace.end(CONTEXT_FULL, [])
+            _outgrown(trace)
             return
         trace.outputs.append(message)
-        calls, thoughts = message.get("tool_calls") or [], thoughts_in(message)
-        said = [content] if (content := text_of(message.get("content"))) else []
+        calls, (thoughts, content) = message.get("tool_calls") or [], words_in(message)
+        said = [content] if content else []
         if not calls and not cut_off:
             trace.end(MALFORMED, thoughts, content)
             return
@@ -73,6 +74,16 @@ async def tool_loop(trace: Trace, text: str, model: Served, search: Search, seed
             shown = [{"docid": d.docno, **({"title": d.title} if d.title else {}), "text": d.text} for d in documents]
             content = json.dumps(shown, ensure_ascii=False)
             messages.append({"role": "tool", "tool_call_id": call.get("id"), "content": content})
+
+
+def _outgrown(trace: Trace) -> None:
+    """Before its first turn, an agent cannot have filled the context. The settings did, for every question alike."""
+    if not trace.outputs:
+        raise Fault(
+            f"The first prompt of question {trace.qid} and max_tokens do not fit in the model's context. "
+            "Serve the model with a longer context, or start a new run with a lower max_tokens (--max-tokens)."
+        )
+    trace.end(CONTEXT_FULL, [])
 
 
 def _read(completion: Completion, protocol: TagProtocol) -> Turn:

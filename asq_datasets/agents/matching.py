@@ -25,7 +25,7 @@ def docnos_of(passages: Sequence[Passage], corpus: Corpus) -> list[str | None]:
 
 def _candidates(batch: pl.DataFrame, shown: pl.DataFrame) -> pl.DataFrame:
     keyed = batch.with_columns(key=_bare(pl.col("text").str.head(8 * _KEY_LETTERS)).str.head(_KEY_LETTERS))
-    pairs = keyed.join(shown, on="key", suffix="_shown").pipe(_comparable)
+    pairs = _comparable(keyed.join(shown, on="key", how="semi")).join(shown, on="key", suffix="_shown")
     same_title = (pl.col("title") == pl.col("title_shown")) | (pl.col("title") == "") | (pl.col("title_shown") == "")
     fitting = pairs.filter(same_title, pl.col("text").str.starts_with(pl.col("text_shown")))
     whole, spelt_alike = (pl.col(name) == pl.col(f"{name}_shown") for name in ("text", "spelling"))

@@ -3,44 +3,54 @@
 import re
 from typing import Any
 
-from asq_datasets.agents.tool_calls import decoded, docno_of, query_in, text_of, thoughts_in
+from asq_datasets.agents.tool_calls import decoded, docno_of, query_in, text_of, words_in
 from asq_datasets.agents.trace import NO_ANSWER, Frame, Trace
 
+_CALL_IN_TEXT = re.compile(r"<search>|<tool_call>|<\|begin_of_query\|>")
+_QUERY_KEYS = ("query", "queries", "q", "user_query", "search_query", "query_list")
 _RESULT_KEYS = ("results", "documents", "hits", "result")
 
 
-def read_messages(trace: Trace, messages: list[dict[str, Any]], tool: str | None) -> None:
-    """A call counts as a search only if a tool message answers it. Ids may be reused from turn to turn."""
+def read_messages(trace: Trace, messages: list[dict[str, Any]], tool: str | None) -> list[str]:
+    """Fill in the trace, and return the names of the calls that are not read as searches.
+
+    A call counts as a search only if a tool message answers it. Ids may be reused from turn to turn.
+    """
     thoughts: list[str] = []
-    answer = None
+    answer, unread = None, list[str]()
     for position, message in enumerate(messages):
-        if message.get("role") != "assistant":
+        if _role(message) != "assistant":
             continue
-        calls, said = message.get("tool_calls") or [], text_of(message.get("content"))
-        thoughts += [*filter(None, [answer]), *thoughts_in(message), *filter(None, [said if calls else None])]
+        calls = message.get("tool_calls") or list(filter(None, [message.get("function_call")]))
+        reasoning, said = words_in(message)
+        thoughts += [*filter(None, [answer]), *reasoning, *filter(None, [said if calls else None])]
         answer = None if calls else said
+        unread += _CALL_IN_TEXT.findall(text_of(message.get("content")) or "")
         replies = _replies(messages, position)
+        by_id = any(reply.get("tool_call_id") for reply in replies)
         searches = []
         for nth, call in enumerate(calls):
             function = call.get("function") or call
-            by_id = any(reply.get("tool_call_id") for reply in replies)
             own = [r for r in replies if r.get("tool_call_id") == call.get("id")] if by_id else replies[nth : nth + 1]
-            if own and _is_search(function.get("name"), tool):
-                searches += _searches(function.get("arguments"), own[0].get("content"))
+            is_search = own and _is_search(function.get("name"), tool)
+            made = _searches(function.get("arguments"), own[0].get("content")) if is_search else []
+            searches += made
+            unread += [] if made else [str(function.get("name"))]
         if searches:
             _add(trace, searches, thoughts)
             thoughts = []
     trace.end(NO_ANSWER, thoughts, answer)
+    return unread
 
 
 def question_in(messages: list[dict[str, Any]]) -> str | None:
-    return next((text_of(message.get("content")) for message in messages if message.get("role") == "user"), None)
+    return next((text_of(message.get("content")) for message in messages if _role(message) == "user"), None)
 
 
-def read_browsecomp(trace: Trace, run: dict[str, Any], tool: str | None) -> None:
-    """Its items do not say where a turn ends, so each search has an iteration of its own."""
+def read_browsecomp(trace: Trace, run: dict[str, Any], tool: str | None) -> list[str]:
+    """As `read_messages`. The items do not say where a turn ends, so each search has an iteration of its own."""
     thoughts: list[str] = []
-    answer = None
+    answer, unread = None, list[str]()
     for item in run["result"]:
         text = text_of(item.get("output")) if item.get("type") in ("reasoning", "output_text") else None
         if text or item.get("type") == "tool_call":
@@ -52,16 +62,29 @@ def read_browsecomp(trace: Trace, run: dict[str, Any], tool: str | None) -> None
         if is_search and item.get("output") is not None and (made := _searches(item.get("arguments"), item["output"])):
             _add(trace, made, thoughts)
             thoughts = []
+        elif item.get("type") == "tool_call":
+            unread.append(str(item.get("tool_name")))
     status = text_of(run.get("status")) or "completed"
     if status == "completed":
         trace.end(NO_ANSWER, thoughts, answer)
     else:
         trace.end(status, [*thoughts, *filter(None, [answer])])
+    return unread
+
+
+def _role(message: dict[str, Any]) -> str:
+    """Other dialects keep their calls elsewhere, and would read as an agent that never searches."""
+    parts = message["content"] if isinstance(message.get("content"), list) else []
+    if "role" not in message:
+        raise TypeError(f"a message has no role; it has {list(message)[:6]}")
+    if any(isinstance(part, dict) and part.get("type") == "tool_use" for part in parts):
+        raise TypeError("a call is in a tool_use part, not under tool_calls")
+    return str(message["role"]).lower()
 
 
 def _replies(messages: list[dict[str, Any]], position: int) -> list[dict[str, Any]]:
-    end = next((i for i in range(position + 1, len(messages)) if messages[i].get("role") == "assistant"), len(messages))
-    return [message for message in messages[position + 1 : end] if message.get("role") == "tool"]
+    end = next((i for i in range(position + 1, len(messages)) if _role(messages[i]) == "assistant"), len(messages))
+    return [message for message in messages[position + 1 : end] if _role(message) in ("tool", "function")]
 
 
 def _is_search(name: Any, tool: str | None) -> bool:
@@ -71,9 +94,7 @@ def _is_search(name: Any, tool: str | None) -> bool:
 def _searches(arguments: Any, output: Any) -> list[tuple[str, list[str] | None]]:
     """Each query of one call, with its ranking where the output gives ids."""
     given = decoded(arguments)
-    value = (
-        next((given[key] for key in ("query", "queries", "q") if key in given), None) if type(given) is dict else None
-    )
+    value = next((given[key] for key in _QUERY_KEYS if key in given), None) if type(given) is dict else None
     is_parts = isinstance(output, list) and output and all(type(p) is dict and p.get("type") == "text" for p in output)
     hits = _hits(decoded(text_of(output) if is_parts else output))
     if not isinstance(value, list):

@@ -63,13 +63,21 @@ class Known:
         for qid, text in self._texts.items():
             self._ids[text] = None if text in self._ids else qid
 
+    def __contains__(self, qid: str) -> bool:
+        return qid in self._texts
+
     def id_of(self, question: str) -> str | None:
         """None unless exactly one question has this text."""
         return self._ids.get(_bare(question))
 
-    def check(self, qid: str, question: str, where: str) -> None:
-        """A trace takes the qrels of the question with its id, so that must be the question that was asked."""
-        if self._collection and self._texts.get(qid, _bare(question)) != _bare(question):
+    def check(self, qid: str, question: str, where: str, *, within: bool = False) -> None:
+        """A trace takes the qrels of the question with its id, so that must be the question that was asked.
+
+        With `within`, the text may hold instructions besides the question.
+        """
+        asked = _bare(question)
+        known = self._texts.get(qid, asked)
+        if self._collection and not (known in asked if within else known == asked):
             raise AsqError(
                 f"{where}: question {qid} is {question!r:.80}, but {self._collection.id} has another with that id, "
                 "whose qrels it would be scored by. Give yours other ids, or make them the collection's queries.jsonl."

@@ -10,7 +10,7 @@ from asq_datasets.agents.protocols import TagProtocol
 from asq_datasets.agents.questions import Known
 from asq_datasets.agents.tool_calls import decoded, text_of
 from asq_datasets.agents.trace import Frame, Trace
-from asq_datasets.agents.transcripts import Passage, protocol_in, read_transcript, without_prompt
+from asq_datasets.agents.transcripts import Passage, protocol_in, read_transcript, unanswered_searches, without_prompt
 from asq_datasets.errors import AsqError
 from asq_datasets.files import records
 from asq_datasets.files.cache import digest
@@ -32,6 +32,8 @@ class Reader:
     form: str | None = None
     traces: dict[str, Trace] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
+    unread: Counter[str] = field(default_factory=Counter)
+    """Calls that were not read as searches, by the name of their tool or tag."""
     passages: dict[Passage, int] = field(default_factory=dict)
     shown: list[tuple[Frame, list[int]]] = field(default_factory=list)
 
@@ -45,20 +47,34 @@ class Reader:
         try:
             trace = self._trace(qid, question, question_in(content) if form == MESSAGES else None, where)
             if form == TAGGED:
-                text = without_prompt(text_of(content) or "", question)
-                found = read_transcript(trace, text, self.protocol or protocol_in(text))
-                searches = (frame for frame in trace.frames if frame.query is not None)
-                numbers = ([self.passages.setdefault(p, len(self.passages)) for p in shown] for shown in found)
-                self.shown += zip(searches, numbers, strict=True)
+                text = (text_of(content) or "").removeprefix(text_of(record.get("prompt")) or "")
+                self.unread.update(self._transcript(trace, text))
             elif form == MESSAGES:
-                read_messages(trace, content, self.tool)
+                self.unread.update(read_messages(trace, content, self.tool))
             else:
-                read_browsecomp(trace, record, self.tool)
+                self.unread.update(read_browsecomp(trace, record, self.tool))
         except (AttributeError, TypeError) as error:
             raise AsqError(f"{where}: not in the form of {form} ({error}). Mend or remove that record.") from None
         # Beside a transcript, `answer` may as well be the agent's own. R1-Searcher's files keep that in `pred_ans`.
         gold = record.get("golden_answers") or (record.get("answer") if "pred_ans" in record else None)
         trace.gold_answers = [a for part in (gold if isinstance(gold, list) else [gold]) if (a := text_of(part))]
+
+    def check(self, path: Path) -> None:
+        """Output in a form that we cannot read must not pass for an agent that never searched."""
+        if not self.traces:
+            raise AsqError(f"{path} holds no records. Give a JSON Lines or JSON file, or a folder of them.")
+        self.counts["calls not read as searches"] = self.unread.total()
+        if any(frame.query is not None for trace in self.traces.values() for frame in trace.frames):
+            return
+        if self.unread:
+            advice = (
+                "Documents must follow each search, in the agent's tags; declare other tags as a TagProtocol."
+                if self.form == TAGGED
+                else "A search is a tool call with a query argument and a reply. Name its tool with tool= (--tool)."
+            )
+            raise AsqError(f"{path}: no search could be read, but there are calls of {list(self.unread)[:5]}. {advice}")
+        if not any(trace.answer for trace in self.traces.values()):
+            raise AsqError(f"{path}: the {self.form} hold no search and no answer. Name another field= (--field).")
 
     def give_docnos(self, docnos: list[str | None], collection: str) -> None:
         if docnos and not any(docnos):
@@ -71,6 +87,15 @@ class Reader:
         for frame, numbers in self.shown:
             ranking = [docno for number in numbers if (docno := docnos[number])]
             frame.docnos = ranking if len(ranking) == len(numbers) else None
+
+    def _transcript(self, trace: Trace, text: str) -> list[str]:
+        text = without_prompt(text, trace.query, self.protocol)
+        protocol = self.protocol or protocol_in(text)
+        found = read_transcript(trace, text, protocol)
+        for frame, shown in zip((frame for frame in trace.frames if frame.query is not None), found, strict=True):
+            if shown is not None:
+                self.shown.append((frame, [self.passages.setdefault(p, len(self.passages)) for p in shown]))
+        return unanswered_searches(trace, protocol)
 
     def _content(self, record: Any, where: str) -> tuple[str, Any]:
         fields = record if isinstance(record, dict) else {}
@@ -90,14 +115,17 @@ class Reader:
     def _trace(self, qid: str | None, question: str | None, asked: str | None, where: str) -> Trace:
         """`asked` is the first user message, which may hold instructions besides the question."""
         text = question or asked
-        if qid and question:
-            self.known.check(qid, question, where)
+        if qid and qid in self.known:
+            if text:
+                self.known.check(qid, text, where, within=not question)
+        elif text and (matched := self.known.id_of(text)):
+            qid = matched
+            self.counts["questions given the collection's id"] += 1
         elif not qid:
             if not text:
                 raise AsqError(f"{where}: the record has neither an id (qid, query_id or id) nor a question.")
-            qid = self.known.id_of(text)
-            self.counts["questions given an id of their own"] += qid is None
-            qid = qid or f"q-{digest(text.strip())[:16]}"
+            qid = f"q-{digest(text.strip())[:16]}"
+            self.counts["questions given an id of their own"] += 1
         if qid in self.traces:
             raise AsqError(f"{where}: a second trace of question {qid} ({text!r:.60}). Import each run on its own.")
         return self.traces.setdefault(qid, Trace(qid, text))

@@ -17,7 +17,7 @@ _TOO_LONG = re.compile(
 
 
 class ContextFull(Exception):
-    """The trace has outgrown the model's context. That is its own doing, so it is recorded."""
+    """The prompt leaves no room for a turn in the model's context."""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """The parts of chat messages and tool calls, as servers send them and as logs keep them."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from asq_datasets.agents.trace import storable
 
 _ID_KEYS = ("docno", "docid", "doc_id", "document_id", "_id", "id")
+_UNPARSED = re.compile(r"<think>|<tool_call>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>")
 
 
 def decoded(value: Any) -> Any:
@@ -30,9 +32,16 @@ def text_of(content: Any) -> str | None:
     return storable("\n".join(text for text in texts if isinstance(text, str))).strip() or None
 
 
-def thoughts_in(message: Mapping[str, Any]) -> list[str]:
-    reasoning = text_of(message.get("reasoning_content") or message.get("reasoning"))
-    return [reasoning] if reasoning else []
+def words_in(message: Mapping[str, Any]) -> tuple[list[str], str | None]:
+    """An assistant's thoughts, and what it said aloud.
+
+    A server leaves in the content whatever it could not parse. Neither reasoning nor a broken call is an answer.
+    """
+    inline, _, said = (text_of(message.get("content")) or "").rpartition("</think>")
+    thoughts = [message.get("reasoning_content") or message.get("reasoning"), inline.removeprefix("<think>")]
+    if _UNPARSED.search(said):
+        thoughts, said = [*thoughts, said], ""
+    return [text for thought in thoughts if (text := text_of(thought))], text_of(said)
 
 
 def docno_of(hit: Any) -> str | None:

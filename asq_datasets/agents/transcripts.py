@@ -10,52 +10,70 @@ from asq_datasets.agents.turns import parse_turn
 Passage = tuple[str, str]
 """A title, which may be empty, and a text."""
 
+_KNOWN = (AUTOREFINE_ASQ, AUTOREFINE, R1_SEARCHER)
 _ASSISTANT = "<|im_start|>assistant"
 _END_OF_TEXT = re.compile(r"<\|im_end\|>|<\|endoftext\|>")
 _TITLE_AND_TEXT = re.compile(r"Title: (.*?) Text: (.*)", re.DOTALL)
 
 
 def protocol_in(text: str) -> TagProtocol:
-    """The tags tell the known agents apart, as far as reading them needs."""
-    if R1_SEARCHER.search[0] in text:
-        return R1_SEARCHER
-    own, other = (text.find(protocol.documents[0]) % (len(text) + 1) for protocol in (AUTOREFINE, AUTOREFINE_ASQ))
-    return AUTOREFINE if own < other else AUTOREFINE_ASQ
+    """The first documents tell the known agents apart, as far as reading them needs."""
+    starts = {found.start(): protocol for protocol in _KNOWN if (found := _handed(protocol).search(text))}
+    if starts:
+        return starts[min(starts)]
+    return R1_SEARCHER if R1_SEARCHER.search[0] in text else AUTOREFINE_ASQ
 
 
-def without_prompt(text: str, question: str | None) -> str:
-    """Some tools save the prompt too, whose examples would read as a search and an answer."""
+def without_prompt(text: str, question: str | None, protocol: TagProtocol | None) -> str:
+    """Some tools save the prompt too, whose examples would read as a search and an answer.
+
+    A model may also repeat the question after its answer. Only a prompt names the documents' tag without using it.
+    """
     if _ASSISTANT in text:
         return _END_OF_TEXT.sub("", text.partition(_ASSISTANT)[2])
     asked = re.escape(question.strip().removesuffix("?")) if question else r"[^\n]*"
-    end = re.search(rf"(?:Question|User): *{asked}\??\s*(?:Assistant:|assistant\n)?", text)
-    is_prompt = end is not None and "<answer>" in text[: end.start()]
-    return _END_OF_TEXT.sub("", text[end.end() :] if end and is_prompt else text)
+    if end := re.search(rf"(?:Question|User): *{asked}\??\s*(?:Assistant:|assistant\n)?", text):
+        head = text[: end.start()]
+        if any(p.documents[0] in head and not _handed(p).search(head) for p in ([protocol] if protocol else _KNOWN)):
+            text = text[end.end() :]
+    return _END_OF_TEXT.sub("", text)
 
 
-def read_transcript(trace: Trace, text: str, protocol: TagProtocol) -> list[list[Passage]]:
-    """Fill in the trace, and return each search's passages. A search counts only if documents follow it."""
-    (_, search_end), (opening, closing) = protocol.search, protocol.documents
-    handed = re.compile(rf"{re.escape(search_end)}\s*{re.escape(opening)}")
-    found, position = [], 0
-    while (start := handed.search(text, position)) and (end := text.find(closing, start.end())) >= 0:
+def read_transcript(trace: Trace, text: str, protocol: TagProtocol) -> list[list[Passage] | None]:
+    """Fill in the trace, and return each search's passages: None where the text ends among them.
+
+    A search counts only if documents follow it.
+    """
+    search_end, handed = protocol.search[1], _handed(protocol)
+    found: list[list[Passage] | None] = []
+    while start := handed.search(text):
         # The last query before the documents is the one that they answer.
-        *earlier, written = text[position : start.start()].split(search_end)
+        *earlier, written = text[: start.start()].split(search_end)
         turn = parse_turn(written + search_end, protocol)
         if turn.answer:
+            text = text[: start.start()]
             break
+        block, closed, text = text[start.end() :].partition(protocol.documents[1])
         thoughts = parse_turn(search_end.join([*earlier, ""]), protocol, may_search=False).thoughts + turn.thoughts
         if turn.query:
             trace.add_searches([turn.query], thoughts)
-            found.append([_passage(line) for line in _lines(text[start.end() : end], protocol)])
+            found.append([_passage(line) for line in _lines(block, protocol)] if closed else None)
         else:
             trace.end(NO_ANSWER, thoughts)
-        position = end + len(closing)
-    written = text[position:].rpartition(search_end)[2]
-    last = parse_turn(text[position:], protocol, may_search=False)
-    answer = last.answer or parse_turn(written, protocol, may_search=False).answer
+    last = parse_turn(text, protocol, may_search=False)
+    answer = last.answer or parse_turn(text.rpartition(search_end)[2], protocol, may_search=False).answer
     trace.end(NO_ANSWER, last.thoughts, answer)
     return found
+
+
+def unanswered_searches(trace: Trace, protocol: TagProtocol) -> list[str]:
+    """A tag for each search that no documents followed, and that was therefore kept as a thought."""
+    opening, closing = protocol.search
+    return [opening] * sum(thought.count(closing) for frame in trace.frames for thought in frame.thoughts)
+
+
+def _handed(protocol: TagProtocol) -> re.Pattern[str]:
+    return re.compile(rf"{re.escape(protocol.search[1])}\s*{re.escape(protocol.documents[0])}")
 
 
 def _lines(block: str, protocol: TagProtocol) -> Iterator[str]:

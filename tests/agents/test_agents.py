@@ -54,13 +54,20 @@ def vllm_reply(text, stop_reason):
         (vllm_reply("<search>fruit", None), "malformed"),
         (Reply("<search></search>"), "malformed"),
         (Reply(""), "malformed"),
-        (Reply("This model's maximum context length is 4096 tokens.", status=400), "context_full"),
     ],
 )
 def test_a_turn_that_makes_no_search_ends_the_trace(tmp_path, reply, reason):
     trace, requests = collect_one(tmp_path, reply)
     assert (trace["stop_reason"], len(requests)) == (reason, 1)
     assert all(frame["query"] is None for frame in trace["frames"])
+
+
+def test_only_an_agent_that_has_spoken_can_have_filled_the_context(tmp_path):
+    too_long = Reply("This model's maximum context length is 4096 tokens.", status=400)
+    with pytest.raises(AsqError, match="first prompt of question q and max_tokens do not fit"):
+        collect_one(tmp_path, too_long)
+    trace, _ = collect_one(tmp_path, "<search>cherry</search>", too_long)
+    assert (trace["stop_reason"], frames_of(trace)) == ("context_full", [(0, "cherry", ["c"], [])])
 
 
 def test_half_a_surrogate_pair_from_the_model_is_survived(tmp_path):
@@ -131,6 +138,19 @@ def test_a_bad_tool_call_ends_the_trace(tmp_path, reply, reason):
     assert (trace["stop_reason"], trace["frames"], trace["answer"]) == (reason, [], None)
 
 
+@pytest.mark.parametrize(
+    "content, thoughts, answer",
+    [
+        ("<think>Hm.</think>\n\nApple", ["Hm."], "Apple"),
+        ("Hm.</think>Apple", ["Hm."], "Apple"),
+        ('<think>Hm.</think><tool_call>{"name": "sea', ["Hm.", '<tool_call>{"name": "sea'], None),
+    ],
+)
+def test_what_a_server_left_unparsed_is_no_answer(tmp_path, content, thoughts, answer):
+    trace, _ = collect_one(tmp_path, content, agent="tools")
+    assert (frames_of(trace), trace["answer"]) == ([(0, None, [], thoughts)], answer)
+
+
 def test_an_agent_is_a_transformer():
     with ModelServer(in_turn("<search>cherry</search>", "<answer>red</answer>")) as server:
         agent = Agent(
@@ -148,6 +168,7 @@ def test_an_agent_is_a_transformer():
         ({"k": 0}, "k must be at least 1"),
         ({"temperature": -1}, "temperature must be"),
         ({"extra": {"stop": []}}, "may not set 'stop'"),
+        ({"extra": {"headers": {"X-Api-Key": "k"}}}, "may not hold 'X-Api-Key'"),
         ({"shard": "3/2"}, "should be i/n"),
         ({"split": "tset"}, "Did you mean test"),
         ({"raw_prompt": "no-such-file"}, "Cannot read the prompt file"),

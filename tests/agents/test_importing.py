@@ -1,0 +1,266 @@
+"""Other agents' saved output, as subsets."""
+
+import gzip
+import json
+
+import builders
+import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+from scripted_agents import frames_of
+
+import asq_datasets as asq
+from asq_datasets.agents.protocols import AUTOREFINE, R1_SEARCHER, SEARCH_R1, Document
+from asq_datasets.agents.trace import Trace
+from asq_datasets.agents.transcripts import protocol_in, read_transcript
+
+LONG = "A fruit of the rose family that is grown all over the world, and picked late in the year. "
+DOCUMENTS = [
+    ("a", "Apple (fruit)", "Apples are red."),
+    ("b", "Banana", 'Bananas & "plantains" are yellow.\nDoc 7: they bend.'),
+    ("p", "Pear", LONG + "It is green."),
+    ("q", "Quince", LONG + "It is hard."),
+]
+SEARCHED = "<think>t1</think><search> red </search>\n\n<information>Doc 1: Apples are red.\n</information>\n\n"
+ANSWERED = SEARCHED + "<think>t2</think><answer> apple </answer>"
+FRAMES = [(0, "red", ["a"], ["t1"]), (1, None, [], ["t2"])]
+PROMPT = "Use <search> query </search> to get <information> and </information>. End as in <answer> Rome </answer>. "
+
+
+@pytest.fixture
+def fruit(tmp_path):
+    folder = builders.write_collection(tmp_path / "fruit", {}, {"1": "Which is red?", "2": "Why?"}, [("1", "a", 1)])
+    lines = (json.dumps({"_id": docno, "title": title, "text": text}) for docno, title, text in DOCUMENTS)
+    (folder / "corpus.jsonl").write_text("\n".join(lines))
+    return folder
+
+
+@pytest.fixture
+def imported(tmp_path, fruit):
+    def run(*records, **options):
+        (tmp_path / "saved.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+        return asq.import_traces(tmp_path / "saved.jsonl", **{"out": tmp_path / "out", "collection": fruit, **options})
+
+    return run
+
+
+def test_real_transcripts_give_the_subset_that_was_made_from_them(pool, r1_searcher, tmp_path, cli):
+    status, output, _ = cli("import", pool / "raw", "--collection", pool / "collection", "--out", tmp_path / "out")
+    assert status == 0 and "1,055" in output
+    traces = asq.load(tmp_path / "out")
+
+    def facts(trace):  # That subset has spaces for line ends, and an empty frame where the last turn only answered.
+        frames = [(*f[:3], [thought.split() for thought in f[3]]) for f in frames_of(trace) if f[1] or f[3]]
+        return trace["query"], trace["answer"], trace["gold_answers"], trace["qrels"], frames
+
+    assert {trace["qid"]: facts(trace) for trace in traces} == {trace["qid"]: facts(trace) for trace in r1_searcher}
+    assert asq.replay(traces, k=3).summary.loc["logged", "EvidenceRecall"] == pytest.approx(0.8981, abs=5e-5)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"question": "which is red", "output": ANSWERED},
+        {"id": 1, "response": ANSWERED},
+        {"id": "dev_0", "question": "Which is red?", "transcript": ANSWERED},
+        {"id": 1, "output": f"{PROMPT}Question: Which is red?\n{ANSWERED}"},
+        {"id": 1, "output": f"<|im_start|>user\n{PROMPT}<|im_end|>\n<|im_start|>assistant\n{ANSWERED}<|im_end|>"},
+        {"id": 1, "prompt": f"Like so: {ANSWERED}\n", "output": f"Like so: {ANSWERED}\n{ANSWERED}"},
+        {"id": 1, "output": f"{ANSWERED}\nQuestion: Which is red?\n<answer>pear</answer>"},
+        {"id": 1, "output": ANSWERED + SEARCHED},
+        {"id": 1, "output": ANSWERED.replace("information", "documents").replace("think", "refine")},
+    ],
+)
+def test_a_transcript_is_read_without_its_prompt_or_what_follows_its_answer(imported, record):
+    (trace,) = imported(record)
+    assert (trace["qid"], trace["answer"], frames_of(trace)) == ("1", "apple", FRAMES)
+    assert trace["qrels"] == [{"docno": "a", "label": 1}]
+
+
+@pytest.mark.parametrize(
+    "lines, docnos",
+    [
+        ('Doc 1(Title: "Apple (fruit)") Apples are red.', ["a"]),
+        ("Doc 1: Bananas &amp; plantains are yellow.\nDoc 7: they bend.\nDoc 2: apples are red", ["b", "a"]),
+        (f"Doc 1(Title: Quince) {LONG}\nDoc 2: {LONG}It is gr", ["q", "p"]),
+        ("", []),
+        (f"Doc 1: {LONG}", None),
+        ("Doc 1(Title: Tomato) Apples are red.", None),
+        ("Doc 1: Apples are red.\nDoc 2: <answer>no</answer> <search>no</search>", None),
+    ],
+)
+def test_a_document_gets_an_id_only_if_one_alone_fits(imported, lines, docnos):
+    text = f"<search>x</search><information>{lines}</information>"
+    trace = imported({"id": 1, "output": ANSWERED}, {"id": 2, "output": text})["2"]
+    assert (frames_of(trace), trace["answer"]) == ([(0, "x", docnos, [])], None)
+    assert bool(trace["flags"]) == (docnos is None)
+
+
+def test_a_transcript_that_was_cut_short_is_kept(imported):
+    among_documents = SEARCHED + "<search>more</search><information>Doc 1: <answer>no</answer> Ban"
+    traces = imported({"id": 1, "output": among_documents}, {"id": 2, "output": "<search>unsent</search>"})
+    assert (frames_of(traces["1"]), traces["1"]["answer"]) == ([FRAMES[0], (1, "more", None, [])], None)
+    assert frames_of(traces["2"]) == [(0, None, [], ["<search>unsent</search>"])]
+    assert traces.audit()["count"][["flagged traces", "calls not read as searches"]].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("options", [{"collection": None}, {"rankings": False}])
+def test_without_documents_the_queries_are_kept(imported, tmp_path, options):
+    (trace,) = imported({"question": "New?", "output": ANSWERED, "golden_answers": ["apple"]}, **options)
+    assert (frames_of(trace)[0], trace["gold_answers"]) == ((0, "red", None, ["t1"]), ["apple"])
+    assert not (tmp_path / "out/retrieved_docs.tsv").exists()
+
+
+def test_other_tags_are_one_declaration(imported):
+    agent = asq.TagProtocol(name="mine", documents=("<result>", "</result>"), line="[{rank}] {text}\n")
+    text = ANSWERED.replace("information", "result").replace("Doc 1:", "[1]")
+    assert frames_of(imported({"id": 1, "mine": text}, agent=agent, field="mine")["1"]) == FRAMES
+
+
+WORDS = st.text('ab <>/\t\n"{}\\é', min_size=1).map(str.strip).filter(bool)
+TEXTS = st.lists(WORDS | st.sampled_from(["<search>x</search>", "<answer>y</answer>"]), min_size=1).map("".join)
+
+
+@seed(0)
+@settings(max_examples=100, database=None, deadline=None)
+@given(
+    st.sampled_from([SEARCH_R1, AUTOREFINE, R1_SEARCHER]),
+    st.lists(st.tuples(WORDS, WORDS, st.lists(TEXTS, max_size=3)), max_size=3),
+    WORDS,
+)
+def test_the_text_that_an_agent_saw_reads_back_as_its_trace(protocol, turns, answer):
+    text = ""
+    for thought, query, texts in turns:
+        output = f"<think>{thought}</think>{query.join(protocol.search)}"
+        text += protocol.continuation(output, [Document("", "", shown) for shown in texts])
+    text, trace = f"{text}<answer>{answer}</answer>", Trace("q")
+    found = read_transcript(trace, text, protocol_in(text))
+    read = [(*f.thoughts, f.query, [shown for _, shown in each]) for f, each in zip(trace.frames, found, strict=True)]
+    assert (read, trace.answer) == (turns, answer)
+
+
+def calling(*calls, content=None, **more):
+    functions = [{"id": id, "function": {"name": name, "arguments": json.dumps(given)}} for id, name, given in calls]
+    return {"role": "assistant", "content": content, "tool_calls": functions, **more}
+
+
+def reply(id, content):
+    return {"role": "tool", "tool_call_id": id, "content": json.dumps(content)}
+
+
+ASKED, SAID = {"role": "user", "content": "Be brief. Which is red?"}, {"role": "assistant", "content": "apple"}
+
+
+@pytest.mark.parametrize("stored", [list, json.dumps])
+def test_messages(imported, stored):
+    calls = [("x", "search", {"query": "red"}), ("y", "open", {"id": "a"}), ("z", "search", {"query": "none"})]
+    messages = [
+        {"role": "system", "content": "<search>no</search>"},
+        ASKED,
+        calling(*calls, content="Looking.", reasoning_content="Hm."),
+        reply("z", []),
+        reply("y", [{"id": "p"}]),
+        reply("x", {"results": [{"docid": "a"}, {"docid": 7}]}),
+        calling(("x", "web_search", {"queries": ["one", "two"]})),
+        reply("x", [[{"document": {"id": "p"}}], [{"document": {"id": "q"}}]]),
+        {"role": "assistant", "content": [{"type": "text", "text": "<think>So.</think> apple"}]},
+    ]
+    traces = imported({"qid": "1", "messages": stored(messages)})
+    assert frames_of(traces["1"]) == [
+        (0, "red", ["a", "7"], ["Hm.", "Looking."]),
+        (0, "none", [], []),
+        (1, "one", ["p"], []),
+        (1, "two", ["q"], []),
+        (2, None, [], ["So."]),
+    ]
+    assert traces["1"]["answer"] == "apple" and traces.audit()["count"]["calls not read as searches"] == 1
+
+
+def test_the_older_function_call_form(imported):
+    call = {"role": "assistant", "function_call": {"name": "lookup", "arguments": '{"q": "red"}'}}
+    messages = [ASKED, call, {"role": "function", "content": '[{"docno": "a"}]'}, SAID]
+    assert frames_of(imported({"id": 1, "messages": messages}, tool="lookup")["1"]) == [(0, "red", ["a"], [])]
+
+
+def test_a_reply_without_ids_is_not_an_empty_ranking(imported):
+    call = calling(("x", "search", {"query": "red"}))
+    records = [
+        {"id": id, "messages": [call, reply("x", hits), SAID]} for id, hits in ((1, [{"id": "a"}]), (2, "Error"))
+    ]
+    assert [trace["flags"] for trace in map(imported(*records).__getitem__, "12")] == [
+        [],
+        ["documents of a search are unknown"],
+    ]
+
+
+def test_browsecomp_runs(tmp_path):
+    hits = json.dumps([{"docid": "5", "snippet": "text"}, {"docid": "9", "snippet": "text"}])
+    items = [
+        {"type": "reasoning", "tool_name": None, "arguments": None, "output": ["Plan.", "More."]},
+        {"type": "tool_call", "tool_name": "search", "arguments": '{"query": "red"}', "output": hits},
+        {"type": "tool_call", "tool_name": "get_document", "arguments": '{"docid": "5"}', "output": "{}"},
+        {"type": "tool_call", "tool_name": "base_retrieval", "arguments": '{"user_query": "hue"}', "output": "[]"},
+        {"type": "output_text", "tool_name": None, "arguments": None, "output": "apple"},
+    ]
+    for id, status in ((1, "completed"), (2, "incomplete")):
+        run = {"query_id": id, "status": status, "result": items}
+        (tmp_path / f"run_{id}.json").write_text(json.dumps(run, indent=2))
+    traces = asq.import_traces(tmp_path, out=tmp_path / "out")
+    assert frames_of(traces["1"]) == [(0, "red", ["5", "9"], ["Plan.\nMore."]), (1, "hue", [], [])]
+    assert [(traces[id]["answer"], traces[id]["stop_reason"]) for id in "12"] == [
+        ("apple", "answer"),
+        (None, "incomplete"),
+    ]
+    assert traces.info["republish"] is False
+
+
+RECORD = json.dumps({"id": 1, "output": ANSWERED})
+
+
+@pytest.mark.parametrize(
+    "name, data",
+    [
+        ("a.jsonl", f"\ufeff\r\n{RECORD}\r\n\r\n".encode()),
+        ("a.jsonl.gz", gzip.compress(RECORD.encode())),
+        ("a.json", f"{RECORD}\n".encode()),
+        ("a.json", f"[{RECORD}]".encode()),
+        ("a.json", f"\ufeff[\r\n{RECORD}\r\n]".encode()),
+    ],
+)
+def test_ordinary_ways_to_save_a_file(tmp_path, fruit, name, data):
+    (tmp_path / name).write_bytes(data)
+    assert frames_of(asq.import_traces(tmp_path / name, out=tmp_path / "out", collection=fruit)["1"]) == FRAMES
+
+
+LOOKED_UP = [ASKED, calling(("x", "lookup", {"query": "red"})), reply("x", []), SAID]
+
+
+@pytest.mark.parametrize(
+    "records, message",
+    [
+        ([], "holds no records"),
+        ([{"id": 1, "text": ANSWERED}], r"line 1: no transcript .* has \['id', 'text'\]"),
+        ([{"output": ANSWERED}], "neither an id"),
+        ([{"id": 1, "output": ANSWERED}] * 2, "line 2: a second trace of question 1"),
+        ([{"id": 2, "question": "Which is red?", "output": ANSWERED}], "has another with that id"),
+        ([{"id": 2, "messages": [ASKED, SAID]}], "has another with that id"),
+        ([{"id": 1, "output": ANSWERED}, {"id": 2, "messages": []}], "Keep them apart"),
+        ([{"id": 1, "output": ANSWERED.replace("Apples", "Roses")}], "None of the documents"),
+        ([{"id": 1, "output": ANSWERED.replace("information", "result")}], "no search could be read.*TagProtocol"),
+        ([{"id": 1, "output": "apple"}], "no search and no answer"),
+        ([{"id": 1, "messages": LOOKED_UP}], r"calls of \['lookup'\].*--tool"),
+        ([{"id": 1, "messages": [{"role": "assistant", "content": ANSWERED}]}], "no search could be read"),
+        ([{"id": 1, "messages": [ASKED, {"type": "function_call"}, SAID]}], "a message has no role"),
+        ([{"id": 1, "messages": [{"role": "assistant", "content": [{"type": "tool_use"}]}]}], "tool_use part"),
+        ([{"id": 1, "messages": ["hello"]}], "line 1: not in the form of chat messages"),
+    ],
+)
+def test_what_would_be_misread_is_refused_and_leaves_nothing(imported, tmp_path, records, message):
+    with pytest.raises(asq.AsqError, match=message):
+        imported(*records)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["fruit", "saved.jsonl"]
+
+
+def test_a_folder_with_files_is_never_overwritten(imported, fruit):
+    with pytest.raises(asq.AsqError, match="already exists"):
+        imported({"id": 1, "output": ANSWERED}, out=fruit)
