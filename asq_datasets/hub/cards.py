@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
+from asq_datasets.collection.catalogue import RELEASED
 from asq_datasets.display import markdown_text, render
 from asq_datasets.sources import journal, log, release
 from asq_datasets.sources.built import Manifest
@@ -82,7 +83,7 @@ def render_card(manifests: Mapping[str, Manifest]) -> str:
 
 def release_card(name: str) -> str:
     """The card of `asq` or `drgym` without the data: its only figures are the paper's."""
-    collections = [collection for _, collection in release.RELEASED.values()] if name == "asq" else []
+    collections = [collection for _, collection in RELEASED.values()] if name == "asq" else []
     return _render({}, {name}, collections)
 
 

@@ -11,6 +11,8 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from asq_datasets.collection.base import Collection
+from asq_datasets.collection.catalogue import RELEASED, open_collection
 from asq_datasets.collection.irds import IrDataset
 from asq_datasets.errors import AsqError
 from asq_datasets.files.repository import REPOSITORY_ID
@@ -37,11 +39,11 @@ def public_collection(traces: Traces) -> str | None:
 
 def public_info(traces: Traces) -> dict[str, Any]:
     """The parts of `traces.info` that are stored, and what the collection would have told a later reader."""
-    info, collection = traces.info, traces.collection
+    info, collections = traces.info, _collections(traces)
     public = {name: info[name] for name in _KEPT if name in info}
     public["origin"] = _origin(traces)
-    public["licensed"] = _is_licensed(traces)
-    public["held_out"] = bool(info.get("held_out") or (collection and collection.held_out))
+    public["licensed"] = bool(info.get("licensed") or any(c.licensed for c in collections) or _shows_clueweb(traces))
+    public["held_out"] = bool(info.get("held_out") or any(c.held_out for c in collections))
     if folder := info.get("folder"):
         public["folder"] = folder
     if collected := info.get("collected"):
@@ -52,10 +54,15 @@ def public_info(traces: Traces) -> dict[str, Any]:
     return public
 
 
-def _is_licensed(traces: Traces) -> bool:
+def _collections(traces: Traces) -> list[Collection]:
+    """The one in use and, for a folder in ASQ's layout, the one that the agent read, whatever now stands in for it."""
+    folder = traces.info.get("folder") or ""
+    released = [open_collection(id) for name, (_, id) in RELEASED.items() if folder.startswith(f"traces/{name}/")]
+    return [*filter(None, [traces.collection]), *released]
+
+
+def _shows_clueweb(traces: Traces) -> bool:
     """ClueWeb's ids give it away also where the documents came from a folder or a search service."""
-    if traces.info.get("licensed") or (traces.collection and traces.collection.licensed):
-        return True
     found = (batch.frame_table("docnos")["docnos"].explode().str.starts_with("clueweb") for batch in traces.batches())
     return any(docnos.any() for docnos in found)
 
@@ -131,7 +138,7 @@ def _is_asq(info: Mapping[str, Any]) -> bool:
     if "collected" in info or not info.get("folder"):
         return False
     _, dataset, retriever, agent = info["folder"].split("/", 3)
-    return dataset in release.RELEASED and retriever in release.RETRIEVERS and agent in release.AGENTS
+    return dataset in RELEASED and retriever in release.RETRIEVERS and agent in release.AGENTS
 
 
 def _without_places(value: Any) -> Any:

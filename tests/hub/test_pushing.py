@@ -262,6 +262,21 @@ def test_a_licensed_collection_is_remembered_through_a_build(hub, tmp_path):
     assert "a quotation" not in uploaded(hub)
 
 
+def test_researchy_stays_licensed_and_held_out_under_another_collection(hub, tmp_path):
+    folder = write_subset(
+        tmp_path / "traces/researchy_all/BM25_k3/search_r1/Qwen-7B",
+        answers=[(42, "because")],
+        iter_queries=[(42, 0, "why")],
+        retrieved_docs=[(42, 0, 114901114, 1)],
+        thoughts=[(42, 0, "The page says so.")],
+    )
+    (tmp_path / "questions").mkdir()
+    (tmp_path / "questions/queries.csv").write_text("qid,query\n42,Why?\n")
+    info = asq.push(folder, REPO, collection=tmp_path / "questions").manifest["info"]
+    assert info["licensed"] and info["held_out"] and info["thoughts_withheld"]
+    assert asq.load("qwen7b-researchy-bm25", source=REPO)["42"]["frames"][0]["thoughts"] == []
+
+
 def test_what_may_not_be_republished_is_refused_also_after_a_build(hub, tmp_path, stock):
     closed = replace(ONE, info={"republish": False})
     asq.build(closed, tmp_path / "out")
