@@ -1,5 +1,6 @@
 import csv
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import ir_measures
 import pandas as pd
@@ -119,6 +120,13 @@ def test_a_failed_export_leaves_nothing(sample, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         asq.export(sample, tmp_path / "out", to="beir")
     assert not list(tmp_path.iterdir())
+
+
+def test_of_two_exports_to_one_folder_one_arrives_whole(sample, tmp_path):
+    with ThreadPoolExecutor(2) as pool:
+        exports = [pool.submit(asq.export, sample, tmp_path / "out", to=to) for to in ("trec", "beir")]
+    (done,) = (export.result() for export in exports if not isinstance(export.exception(), asq.AsqError))
+    assert {str(path.relative_to(tmp_path / "out")) for path in tmp_path.rglob("*.*")} == set(done.index)
 
 
 def test_the_command_prints_the_files_and_never_overwrites(cli, tmp_path):
