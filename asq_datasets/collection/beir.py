@@ -28,6 +28,7 @@ _QRELS = [
     Column("docno", "id", ("corpus-id", "doc_id", "docid")),
     Column("label", "int", ("score", "relevance")),
 ]
+_TREC_LINE = re.compile(r"\s*(\S+)\s+\S+\s+(\S+)\s+([-+]?[0-9]{1,9})(?:\.0)?\s*")
 # All qrels files are joined, so an editor's backup would bring back the judgements that were taken out.
 _STRAY = re.compile(r"^[.~#]|^readme|^desktop\.ini$|(~|\.(bak|old|orig|tmp|swp)|:Zone\.Identifier)$", re.IGNORECASE)
 
@@ -92,17 +93,16 @@ def read_questions(path: Path) -> pl.DataFrame:
 def read_qrels(path: Path) -> pl.DataFrame:
     """Judgements in BEIR's form (a header) or TREC's (no header: qid, iteration, docno, label)."""
     first = next(read_lines(path), (0, ""))[1].split()
-    if len(first) != 4 or not first[3].lstrip("-").isdecimal():
+    if len(first) != 4 or not re.fullmatch(r"[-+]?[\d.]+", first[3]):
         return read_table(path, _QRELS).cast({"label": pl.Int32})
     rows = []
     for number, line in read_lines(path):
-        try:
-            qid, _, docno, label = line.split()
-            rows.append((qid, docno, int(label)))
-        except ValueError:
+        if not (match := _TREC_LINE.fullmatch(line)):
             raise AsqError(
-                f"{path}, line {number}: expected 'qid iteration docno label', found {line.strip()[:80]!r}."
-            ) from None
+                f"{path}, line {number}: expected 'qid iteration docno label' with a whole number as the label, "
+                f"found {line.strip()[:80]!r}. Mend or remove that line."
+            )
+        rows.append((match[1], match[2], int(match[3])))
     return pl.DataFrame(rows, schema=QRELS_SCHEMA, orient="row")
 
 

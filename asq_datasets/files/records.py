@@ -42,7 +42,8 @@ def field(record: dict[str, Any], column: Column, path: Path, line: int) -> str 
         return str(value)
     if not isinstance(value, str) or (column.kind == "id" and not value.strip()):
         names = " or ".join(repr(name) for name in (*column.aliases, column.name))
-        found = f"it has {list(record)[:10]}" if value is None else f"found {value!r:.60}"
+        filled = [name for name in record if record[name] is not None]
+        found = f"it has {filled[:10]}" if value is None else f"found {value!r:.60}"
         raise AsqError(f"{path}, line {line}: the object needs {names} as text; {found}.")
     if not value.isascii():  # JSON can spell half of a surrogate pair, which Arrow cannot hold.
         value = value.encode(errors="replace").decode()

@@ -22,8 +22,11 @@ from asq_datasets.errors import AsqError
 
 MAX_FIELD_BYTES = 16 * 2**20
 BLOCK_BYTES = 8 * 2**20
+_EXPECTED = {"id": "an id", "int": "a whole number up to 2,147,483,647", "float": "a number such as 1234.5"}
 _BOM = b"\xef\xbb\xbf"
 _ESCAPE = b"\x1f"
+# At the start of a field: a quoted one, which is kept, or the spaces before one that is plain or wholly quoted.
+_PADDING = rb'(?<![^%b\n])(?:("(?:[^"]++|"")*+")| ++(?!")| ++("(?:[^"\n]++|"")*+")(?![^%b\r\n]))'
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,8 @@ class _Header:
     columns: Sequence[Column]
     positions: dict[str, int]
     crlf: bool
+    padded: bool
+    """Typed by hand as `qid, query`, so a space after a comma is no part of the text."""
 
     @classmethod
     def read(cls, path: Path, file: IO[bytes], columns: Sequence[Column]) -> "_Header":
@@ -160,7 +165,8 @@ class _Header:
                 )
             if found:
                 positions[column.name] = found[0]
-        return cls(path, delimiter, names, columns, positions, line.endswith("\r\n"))
+        padded = delimiter != "\t" and 0 < line.count(delimiter) == line.count(f"{delimiter} ")
+        return cls(path, delimiter, names, columns, positions, line.endswith("\r\n"), padded)
 
     def repeats(self, column: str, cell: pl.Expr) -> pl.Expr:
         """Whether a cell holds its column's name, as happens where files were joined."""
@@ -207,6 +213,8 @@ def _blocks(file: IO[bytes], header: _Header) -> Iterator[tuple[int, bytes]]:
 
 def _parse(header: _Header, offset: int, block: bytes) -> pl.DataFrame:
     data, escape = b"\n" + block if block.startswith(_BOM) else block, None  # Arrow would drop it from the text.
+    if header.padded:
+        data = re.sub(_PADDING % ((header.delimiter.encode(),) * 2), rb"\1\2", data)
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n") if header.crlf else data
         # pandas leaves a lone carriage return unquoted, and Arrow would end the row there.
@@ -266,9 +274,7 @@ def _tidy(header: _Header, offset: int, block: bytes, raw: pl.DataFrame) -> pl.D
             rows = rows.with_columns(cells.str.strip_chars().replace("", None))
         bad = rows[column.name].is_null() & ((cells.str.strip_chars() != "") | (not column.optional))
         if bad.any():
-            expected = {"id": "an id", "int": "a whole number up to 2,147,483,647", "float": "a number such as 1234.5"}[
-                column.kind
-            ]
+            expected = _EXPECTED[column.kind]
             row = raw.filter(bad).row(0, named=True)
             raise _explain(header, offset, block, f"{column.name} is {row[column.name][:60]!r}, not {expected}", row)
     return rows
@@ -279,7 +285,7 @@ def _explain(header: _Header, offset: int, block: bytes, problem: str, row: dict
     first = header.line_at(offset)
     text = _decode(block, header.path, first).replace("\r", "")
     csv.field_size_limit(2 * MAX_FIELD_BYTES)
-    reader = csv.reader(io.StringIO(text), delimiter=header.delimiter)
+    reader = csv.reader(io.StringIO(text), delimiter=header.delimiter, skipinitialspace=header.padded)
     line = first
     for cells in reader:
         if len(cells) != len(header.names):

@@ -88,8 +88,16 @@ def test_researchy_with_clueweb_maps_clicks_to_ids(researchy, tmp_path, monkeypa
 
 def test_qrels_may_be_in_trecs_form(tmp_path):
     folder = write_collection(tmp_path, {"a": "A"}, {"q": "?"})
-    (folder / "qrels/test.tsv").write_text("q 0 a 2\n\nq\tQ0\tb\t-1\n")
+    (folder / "qrels/test.tsv").write_text("q 0 a 2.0\n\nq\tQ0\tb\t-1\n")
     assert open_collection(folder).qrels().rows() == [("q", "a", 2), ("q", "b", -1)]
+
+
+@pytest.mark.parametrize("line", ["q 0 b 0.5", "q 0 b 99999999999", "q 0 New York 1", "q b 1"])
+def test_a_bad_line_of_trec_qrels_is_named(tmp_path, line):
+    folder = write_collection(tmp_path, {"a": "A"}, {"q": "?"})
+    (folder / "qrels/test.tsv").write_text(f"q 0 a 1\n{line}\n")
+    with pytest.raises(asq.AsqError, match=f"line 2: .* found '{line}'"):
+        open_collection(folder).qrels()
 
 
 def test_qrels_that_disagree_are_refused(tmp_path):

@@ -206,3 +206,13 @@ def test_two_files_for_one_name_are_refused(tmp_path):
     (tmp_path / "a.tsv").touch()
     with pytest.raises(AsqError, match="has both a.tsv and a.tsv.gz"):
         find_file(tmp_path, "a.tsv")
+
+
+def test_a_space_after_each_comma_is_no_part_of_the_text(tmp_path):
+    path = tmp_path / "typed.csv"
+    path.write_text('qid, query, answer\nq1, Who?, "Lee, Ann"\nq2, "Say ""hi""", " a,  b"\nq3,"x, y", "It" by King\n')
+    assert read_table(path, [Column("qid", "id"), Column("query"), Column("answer")]).rows() == [
+        ("q1", "Who?", "Lee, Ann"),
+        ("q2", 'Say "hi"', " a,  b"),
+        ("q3", "x, y", ' "It" by King'),
+    ]
