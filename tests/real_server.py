@@ -3,10 +3,12 @@
 with real_server() as (url, model):
     asq.collect(..., endpoint=url, model=model)
 
+Run as a script, it serves until Ctrl-C.
 It needs `llama-server` on PATH, and the `gguf` and `torch` packages to convert the model's weights, once.
 """
 
 import json
+import signal
 import socket
 import subprocess
 import tempfile
@@ -23,7 +25,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @contextmanager
-def real_server(*, slots=4, context=2048, threads=2):
+def real_server(*, slots=4, context=2048, threads=1):
     """Yields the base URL and the model's name. Each slot holds `context` tokens."""
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
@@ -99,3 +101,9 @@ def _convert(folder, path):
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+if __name__ == "__main__":
+    with real_server() as served, suppress(KeyboardInterrupt):
+        print("--endpoint {} --model {}".format(*served), flush=True)
+        signal.pause()

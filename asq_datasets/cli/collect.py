@@ -10,20 +10,8 @@ from asq_datasets.cli.options import Args
 
 def add(commands: Any) -> None:
     parser = options.command(commands, "collect", _collect, "Run an agent on questions, and keep its traces.")
-    parser.add_argument("--agent", required=True, help="search-r1, autorefine, autorefine-asq, r1-searcher or tools")
-    parser.add_argument("--model", required=True, metavar="M", help="its name on the server, a Hub id or a folder")
-    parser.add_argument("--collection", metavar="C", help="an ir_datasets id or a BEIR folder")
     parser.add_argument("--pipeline", metavar="P", help="a built-in (default: BM25), file.py:object, or 'A >> B'")
-    parser.add_argument("--questions", metavar="FILE", help="ids and texts (default: the collection's questions)")
-    parser.add_argument("--out", required=True, metavar="DIR", help="the subset's folder; give it again to resume")
-    parser.add_argument("-k", type=int, help="documents shown per search (default: the agent's)")
-    parser.add_argument("--document-chars", type=int, metavar="N", help="show only this much of each text")
-    parser.add_argument("--no-titles", dest="titles", action="store_false", help="show documents without titles")
-    parser.add_argument("--context", action="store_true", help="also pass trace, step, question and thought")
-    parser.add_argument("--temperature", type=float, metavar="T", help="(default: the agent's)")
-    parser.add_argument("--max-tokens", type=int, metavar="N", help="new tokens a turn (default: the agent's)")
-    parser.add_argument("--max-turns", type=int, metavar="N", help="turns a trace (default: the agent's)")
-    add_running(parser)
+    add_collecting(parser)
     options.add_format(parser)
 
     parser = options.command(commands, "import", _import, "Turn another agent's saved output into a subset.")
@@ -37,8 +25,20 @@ def add(commands: Any) -> None:
     options.add_format(parser)
 
 
-def add_running(parser: argparse.ArgumentParser) -> None:
-    """The options that a recipe leaves to its user."""
+def add_collecting(parser: argparse.ArgumentParser) -> None:
+    """The arguments of `asq.collect`, other than the pipeline."""
+    parser.add_argument("--agent", required=True, help="search-r1, autorefine, autorefine-asq, r1-searcher or tools")
+    parser.add_argument("--model", required=True, metavar="M", help="its name on the server, a Hub id or a folder")
+    parser.add_argument("--collection", metavar="C", help="an ir_datasets id or a BEIR folder")
+    parser.add_argument("--questions", metavar="FILE", help="ids and texts (default: the collection's questions)")
+    parser.add_argument("--out", required=True, metavar="DIR", help="the subset's folder; give it again to resume")
+    parser.add_argument("-k", type=int, help="documents shown per search (default: the agent's)")
+    parser.add_argument("--document-chars", type=int, metavar="N", help="show only this much of each text")
+    parser.add_argument("--no-titles", dest="titles", action="store_false", help="show documents without titles")
+    parser.add_argument("--context", action="store_true", help="also pass trace, step, question and thought")
+    parser.add_argument("--temperature", type=float, metavar="T", help="(default: the agent's)")
+    parser.add_argument("--max-tokens", type=int, metavar="N", help="new tokens a turn (default: the agent's)")
+    parser.add_argument("--max-turns", type=int, metavar="N", help="turns a trace (default: the agent's)")
     parser.add_argument("--endpoint", metavar="URL", help="an OpenAI-compatible server (default: load the model here)")
     prompts = parser.add_mutually_exclusive_group()
     prompts.add_argument("--prompt", metavar="FILE", help="in place of the agent's own prompt")
