@@ -56,6 +56,10 @@ class DropSeen(pt.Transformer):
     def fuse_rank_cutoff(self, k: int) -> "DropSeen":
         return DropSeen(min(k, self.k or k))
 
+    def depth_read(self, steps: int) -> int:
+        """The last search may have to pass over all that the earlier ones showed."""
+        return (self.k or 0) * steps
+
     def transform(self, results: pd.DataFrame) -> pd.DataFrame:
         pt.validate.columns(results, includes=["trace", "step", "docno", "rank"])
         if self.k is None:

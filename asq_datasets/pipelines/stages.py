@@ -15,8 +15,8 @@ class Stage:
     transformer: pt.Transformer
 
 
-def stages_of(pipeline: pt.Transformer, k: int | None = None) -> list[Stage]:
-    """The stages that give at least the pipeline's top `k`.
+def stages_of(pipeline: pt.Transformer, k: int | None = None, steps: int | None = None) -> list[Stage]:
+    """The stages that give at least the pipeline's top `k`, for traces of at most `steps` searches.
 
     Unlike `(pipeline % k).compile()`, this adds no filter on `rank`, which would cut a pipeline that counts from 1
     one document short.
@@ -26,7 +26,10 @@ def stages_of(pipeline: pt.Transformer, k: int | None = None) -> list[Stage]:
         stages.append(Stage(_token(transformer), transformer))
         if isinstance(transformer, pt.RankCutoff):
             stages = _push(stages, transformer.k)
-    return stages if k is None else _push(stages, k)
+    stages = stages if k is None else _push(stages, k)
+    if steps and (depth_read := getattr(stages[-1].transformer, "depth_read", None)):
+        return [*_push(stages[:-1], depth_read(steps)), stages[-1]]
+    return stages
 
 
 def run_stages(stages: Sequence[Stage], frame: pd.DataFrame) -> pd.DataFrame:

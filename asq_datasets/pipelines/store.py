@@ -1,5 +1,6 @@
 """Rankings kept on disk by query. Each batch is one immutable file, so processes share a store without locks."""
 
+import glob
 import time
 import uuid
 from collections.abc import Iterator
@@ -59,7 +60,7 @@ class Store:
             writer.write_table(table)
 
     def _refresh(self) -> None:
-        names = {path.name for path in self.folder.glob("*.arrow")}
+        names = set(glob.glob("*.arrow", root_dir=self.folder))  # noqa: PTH207 (Path.glob is slow on thousands)
         if not names.issuperset(self._parts):  # The user has cleared the cache.
             self._parts, self._places = {}, {}
         for name in sorted(names.difference(self._parts)):

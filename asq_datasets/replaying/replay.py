@@ -146,3 +146,9 @@ def _check_ids(traces: Traces, run: pl.DataFrame, who: str) -> None:
             f"{run['docno'][0]!r}; its ids look like {corpus.docnos_at(np.zeros(1, int))[0]!r}. "
             "Use the collection that the ids belong to."
         )
+    relevant = traces.qrels_table().filter(pl.col("label") > 0)["docno"]
+    if len(relevant) and not corpus.rows_of(relevant.unique()).count():
+        raise AsqError(
+            f"The collection {collection.id} has none of the relevant documents, such as {relevant[0]!r}; its ids look "
+            f"like {run['docno'][0]!r}. Check that the qrels belong to it, and that no spreadsheet changed their ids."
+        )

@@ -66,7 +66,8 @@ def retrieve(
     """Each pipeline's run. Pipelines that begin with the same stages run those once."""
     plans: dict[Hashable, Plan] = {}
     for name, pipeline in pipelines.items():
-        stages, wanted = stages_of(pipeline, k), context or uses_trace(pipeline)
+        stages = stages_of(pipeline, k, int(traces.search_counts.max(initial=0)))
+        wanted = context or uses_trace(pipeline)
         plans.setdefault((stages[0].token, wanted), Plan(k, wanted, id_column)).stages[name] = stages
     parts: dict[str, list[pl.DataFrame]] = {name: [RUN.to_frame()] for name in pipelines}
     topics = {wanted: topics_of(traces, context=wanted) for wanted in {plan.context for plan in plans.values()}}

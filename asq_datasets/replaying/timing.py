@@ -16,7 +16,8 @@ LATENCY_SEARCHES = 50
 
 def speed(traces: Traces, pipeline: pt.Transformer, k: int, *, context: bool, id_column: str) -> dict[str, float]:
     """Throughput on ever larger batches until one takes a second, and the latency of first searches sent alone."""
-    plan = Plan(k, context or uses_trace(pipeline), id_column, {"timed": stages_of(pipeline, k)})
+    stages = stages_of(pipeline, k, int(traces.search_counts.max()))
+    plan = Plan(k, context or uses_trace(pipeline), id_column, {"timed": stages})
     topics = topics_of(traces.sample(4_000), context=plan.context)
 
     def seconds(start: int, end: int) -> float:

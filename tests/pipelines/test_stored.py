@@ -4,6 +4,7 @@ import pytest
 from builders import Lookup, trace, traces
 
 import asq_datasets as asq
+from asq_datasets.pipelines.stages import stages_of
 
 pytestmark = pytest.mark.usefixtures("home")
 LOOP = traces(trace("q", "same", "same", "nothing", qrels={"a": 1}))
@@ -56,3 +57,11 @@ def test_a_reranker_that_drops_pairs_is_refused():
     pipeline = Lookup({"same": list("ab")}) >> asq.by_pair(pt.apply.generic(lambda results: results.head(1)), "key")
     with pytest.raises(asq.AsqError, match="exactly one score"):
         asq.replay(LOOP, pipeline)
+
+
+def test_drop_seen_asks_only_for_the_depth_that_the_longest_trace_needs(sample):
+    bm25 = asq.pipeline("tantivy", sample.collection)
+    assert stages_of(bm25 >> asq.DropSeen(), 3, steps=4)[0].transformer.depth == 12
+    hidden = pt.apply.generic(bm25.transform)
+    report = asq.replay(sample, {"pushed": bm25 >> asq.DropSeen(), "whole": hidden >> asq.DropSeen()})
+    assert report.rankings("pushed").equals(report.rankings("whole"))

@@ -129,6 +129,13 @@ def test_ids_from_another_collection_are_an_error(tmp_path):
     assert asq.replay(subset, Lookup({"one": ["b"]})).summary["EvidenceRecall"].tolist() == [0]
 
 
+def test_qrels_of_another_collection_are_an_error(tmp_path):
+    collection = open_collection(write_collection(tmp_path, {"12": "A"}, {"q": "?"}))
+    subset = traces(trace("q", ("one", ["12"]), qrels={"12.0": 1}), collection=collection)
+    with pytest.raises(asq.AsqError, match="none of the relevant documents, such as '12.0'"):
+        asq.replay(subset)
+
+
 def test_no_qrels_is_an_error():
     with pytest.raises(asq.AsqError, match="has no qrels"):
         asq.replay(traces(trace("q", ("one", ["a"]))))
