@@ -1,12 +1,14 @@
 """What every collection offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, lru_cache
+from pathlib import Path
 
 import polars as pl
 
 from asq_datasets.collection.corpus import Corpus
+from asq_datasets.files.cache import stamp
 
 QUESTION_SCHEMA = pl.Schema(
     {"qid": pl.String(), "query": pl.String(), "gold_answers": pl.List(pl.String), "clicks": pl.List(pl.String)}
@@ -78,3 +80,13 @@ class Collection(ABC):
 
 def question_table(rows: Iterable[tuple[str, str | None, list[str], list[str]]]) -> pl.DataFrame:
     return pl.DataFrame(list(rows), schema=QUESTION_SCHEMA, orient="row")
+
+
+def remembered(read: Callable[..., pl.DataFrame], *paths: Path) -> pl.DataFrame:
+    """`read(*paths)`, once for each version of the files: many subsets share one collection."""
+    return _read_once(read, paths, stamp(*paths)).clone()
+
+
+@lru_cache(maxsize=4)
+def _read_once(read: Callable[..., pl.DataFrame], paths: tuple[Path, ...], version: str) -> pl.DataFrame:
+    return read(*paths)

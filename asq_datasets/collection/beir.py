@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from asq_datasets.collection.base import QRELS_SCHEMA, Collection, question_table
+from asq_datasets.collection.base import QRELS_SCHEMA, Collection, question_table, remembered
 from asq_datasets.errors import AsqError
 from asq_datasets.files.cache import stamp
 from asq_datasets.files.records import field, is_json_lines, scan_records
@@ -51,7 +51,7 @@ class BeirFolder(Collection):
 
     def questions(self) -> pl.DataFrame:
         path = self._find("queries")
-        return read_questions(path) if path else question_table([])
+        return remembered(read_questions, path) if path else question_table([])
 
     def qrels(self) -> pl.DataFrame:
         qrels = pl.concat([QRELS_SCHEMA.to_frame(), *map(read_qrels, self._qrels_files())])

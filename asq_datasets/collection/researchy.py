@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 from tqdm import tqdm
 
-from asq_datasets.collection.base import QRELS_SCHEMA, Collection, question_table
+from asq_datasets.collection.base import QRELS_SCHEMA, Collection, question_table, remembered
 from asq_datasets.errors import AsqError
 from asq_datasets.files.cache import cached, need_disk, stamp
 from asq_datasets.files.records import field, scan_records
@@ -16,6 +16,7 @@ from asq_datasets.files.repository import Repository
 from asq_datasets.files.tables import Column, read_json_lines
 
 _FILES = ["researchy_questions.train.jsonl", "researchy_questions.test.jsonl"]
+_QID, _QUESTION = Column("id", "id"), Column("question")
 _DOCNO = Column("docno", "id", ("ClueWeb22-ID",))
 
 
@@ -33,7 +34,7 @@ class Researchy(Collection):
         return stamp(*self._pages())
 
     def questions(self) -> pl.DataFrame:
-        return self._questions
+        return remembered(_read_questions, *map(self._repository.fetch, _FILES))
 
     def qrels(self) -> pl.DataFrame:
         if not self._clueweb:
@@ -67,19 +68,6 @@ class Researchy(Collection):
     def _repository(self) -> Repository:
         return Repository.open(None, variable="RESEARCHY_SOURCE", default="corbyrosset/researchy_questions")
 
-    @cached_property
-    def _questions(self) -> pl.DataFrame:
-        return question_table(
-            (
-                field(record, Column("id", "id"), path, line) or "",
-                field(record, Column("question"), path, line),
-                [],
-                list(dict.fromkeys(filter(None, (c.get("CluewebURLHash") for c in record.get("DocStream") or [])))),
-            )
-            for path in map(self._repository.fetch, _FILES)
-            for line, record in read_json_lines(path)
-        ).unique("qid", keep="first", maintain_order=True)
-
     def _pages(self) -> list[Path]:
         pages = sorted(Path(self._clueweb).glob("txt/en/*/*/*.json.gz")) if self._clueweb else []
         if not pages:
@@ -90,7 +78,7 @@ class Researchy(Collection):
         return pages
 
     def _map_clicks(self, folder: Path) -> None:
-        clicks = self._questions.select("qid", "clicks").explode("clicks").drop_nulls()
+        clicks = self.questions().select("qid", "clicks").explode("clicks").drop_nulls()
         clicked = clicks["clicks"].unique().to_frame()
         pages = pl.concat(
             batch.join(clicked, on="clicks", how="semi")
@@ -99,3 +87,16 @@ class Researchy(Collection):
         )
         qrels = clicks.join(pages, on="clicks", maintain_order="left_right").unique(maintain_order=True)
         qrels.select("qid", "docno", label=pl.lit(1, pl.Int32)).write_parquet(folder / "qrels.parquet")
+
+
+def _read_questions(*paths: Path) -> pl.DataFrame:
+    return question_table(
+        (
+            field(record, _QID, path, line) or "",
+            field(record, _QUESTION, path, line),
+            [],
+            list(dict.fromkeys(filter(None, (c.get("CluewebURLHash") for c in record.get("DocStream") or [])))),
+        )
+        for path in paths
+        for line, record in read_json_lines(path)
+    ).unique("qid", keep="first", maintain_order=True)

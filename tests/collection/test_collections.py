@@ -136,3 +136,25 @@ def test_edits_to_a_users_own_ir_dataset_are_seen(tmp_path):
     assert recall() == 0
     (tmp_path / "docs_tsv").write_text("a\tpear\nb\tapple\n")
     assert recall() == 1
+
+
+@pytest.mark.parametrize("route", ["folder", "built"])
+def test_an_edit_to_any_file_of_a_collection_is_seen(tmp_path, route):
+    """Each edit keeps the file's size and modification time."""
+    folder = write_collection(tmp_path / "beir", {"a": "plum", "b": "pear"}, {"q": "Which?"}, [("q", "a", 1)])
+    subset = write_subset(tmp_path / "run", answers=[("q", "x")], iter_queries=[("q", 0, "plum")])
+    if route == "built":
+        asq.build(subset, tmp_path / "out", collection=folder)
+        subset = tmp_path / "out/data/run"
+
+    def after(file, old, new):
+        before = (folder / file).stat()
+        (folder / file).write_text((folder / file).read_text().replace(old, new))
+        os.utime(folder / file, ns=(before.st_atime_ns, before.st_mtime_ns))
+        traces = asq.load(subset, collection=folder)
+        return traces["q"]["query"], asq.replay(traces, "tantivy").summary["EvidenceRecall"].item()
+
+    assert after("queries.jsonl", "", "") == ("Which?", 1)
+    assert after("queries.jsonl", "Which", "Where") == ("Where?", 1)
+    assert after("qrels/test.tsv", "\ta\t", "\tb\t") == ("Where?", 0)
+    assert after("corpus.jsonl", "pear", "plum") == ("Where?", 1)
