@@ -10,7 +10,7 @@ from ir_datasets import formats, indices
 from asq_datasets.collection.base import Collection
 from asq_datasets.collection.irds import IrDataset
 from asq_datasets.files.cache import cached
-from asq_datasets.hub.topics import logged_run
+from asq_datasets.hub.topics import inherited_qrels, logged_results
 from asq_datasets.traces.traces import Traces
 
 
@@ -21,7 +21,7 @@ def dataset_of(traces: Traces) -> Any:
         documents = collection.dataset.docs_handler() if isinstance(collection, IrDataset) else _Documents(collection)
     return ir_datasets.Dataset(
         _Searches(traces),
-        _Qrels(traces) if traces.lengths("qrels").any() else None,
+        _Qrels(traces) if traces.relevant_counts.any() else None,
         _Logged(traces) if traces.logged_depth else None,
         documents,
     )
@@ -44,13 +44,13 @@ class _Qrels(formats.BaseQrels):
     traces: Traces
 
     def qrels_iter(self) -> Iterator[Any]:
-        return (formats.TrecQrel(*row, "0") for row in self.traces.qrels().itertuples(index=False))
+        return (formats.TrecQrel(*row, "0") for row in inherited_qrels(self.traces).itertuples(index=False))
 
     def qrels_cls(self) -> Any:
         return formats.TrecQrel
 
     def qrels_count(self) -> int:
-        return int(self.traces.search_counts @ self.traces.lengths("qrels"))
+        return len(inherited_qrels(self.traces))
 
     def qrels_defs(self) -> dict[int, str]:
         labels = self.traces.qrels_table()["label"].unique().sort()
@@ -62,11 +62,11 @@ class _Logged(formats.BaseScoredDocs):
     traces: Traces
 
     def scoreddocs_iter(self) -> Iterator[Any]:
-        rows = logged_run(self.traces)[["qid", "docno", "score"]]
+        rows = logged_results(self.traces)[["qid", "docno", "score"]]
         return map(formats.GenericScoredDoc._make, rows.itertuples(index=False))
 
     def scoreddocs_count(self) -> int:
-        return len(logged_run(self.traces))
+        return len(logged_results(self.traces))
 
 
 class Document(NamedTuple):

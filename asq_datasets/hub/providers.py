@@ -10,7 +10,7 @@ import pyterrier as pt
 from asq_datasets.collection.catalogue import CollectionLike
 from asq_datasets.errors import AsqError
 from asq_datasets.files.cache import StrPath
-from asq_datasets.hub.topics import logged_run, unflagged
+from asq_datasets.hub.topics import inherited_qrels, logged_results, unflagged
 from asq_datasets.sources.loading import load
 from asq_datasets.traces.schema import SPLITS
 from asq_datasets.traces.traces import Traces
@@ -44,14 +44,14 @@ class PyTerrierDataset(pt.datasets.Dataset):
         return self.traces.split(variant or "all").searches()
 
     def get_qrels(self, variant: str | None = None) -> pd.DataFrame:
-        if not self.traces.lengths("qrels").any():
+        if not self.traces.relevant_counts.any():
             raise AsqError(f"{self.name} has no qrels. Give pt.get_dataset a collection= that has them.")
-        return self.traces.split(variant or "all").qrels()
+        return inherited_qrels(self.traces.split(variant or "all"))
 
     def get_results(self, variant: str | None = None) -> pd.DataFrame:
         if self.traces.logged_depth is None:
             raise AsqError(f"{self.name} has no logged rankings.")
-        return logged_run(self.traces.split(variant or "all"))
+        return logged_results(self.traces.split(variant or "all"))
 
     def get_corpus_iter(self, *, verbose: bool = True) -> Any:
         corpus = self.traces.needs_collection("get_corpus_iter").corpus()

@@ -3,6 +3,7 @@
 import pandas as pd
 import polars as pl
 
+from asq_datasets.replaying.retrieval import logged_run
 from asq_datasets.traces.traces import Traces
 
 
@@ -11,16 +12,16 @@ def unflagged(traces: Traces) -> Traces:
     return traces.where(traces.lengths("flags") == 0)
 
 
-def logged_run(traces: Traces) -> pd.DataFrame:
+def inherited_qrels(traces: Traces) -> pd.DataFrame:
+    """Qrels without a relevant document would add zeros to other tools' means, so they are left out."""
+    return traces.where(traces.relevant_counts > 0).qrels()
+
+
+def logged_results(traces: Traces) -> pd.DataFrame:
     """The logged rankings as PyTerrier results. Scores fall with the rank, so no evaluator can reorder them."""
-    lengths = pl.col("docnos").list.len().cast(pl.Int64)
-    return (
-        traces.search_table("query", "docnos", ids=True)
-        .filter(lengths > 0)
-        .select("qid", "query", docno="docnos", rank=pl.int_ranges(lengths))
-        .explode("docno", "rank")
-        # Evaluators would give a repeated document its last position.
-        .unique(["qid", "docno"], keep="first", maintain_order=True)
-        .with_columns(score=(traces.logged_depth or 0) - pl.col("rank").cast(pl.Float64))
-        .to_pandas()
-    )
+    # Evaluators would give a repeated document its last position.
+    run = logged_run(traces).unique(["search", "docno"], keep="first", maintain_order=True)
+    searches = traces.search_table("query", ids=True).select("qid", "query")[run["search"]]
+    rank = run["rank"].cast(pl.Int64) - 1
+    score = (traces.logged_depth or 0) - rank.cast(pl.Float64)
+    return searches.with_columns(run["docno"], rank=rank, score=score).to_pandas()

@@ -9,6 +9,7 @@ import polars as pl
 
 from asq_datasets.errors import AsqError, at_least_one
 from asq_datasets.hub.disclosure import public_info
+from asq_datasets.hub.topics import inherited_qrels
 from asq_datasets.pipelines.catalogue import Pipelines, describe, named_pipelines
 from asq_datasets.replaying.population import Population
 from asq_datasets.replaying.replay import checked_runs, default_depth
@@ -36,7 +37,7 @@ def write_trec(traces: Traces, folder: Path, *, pipelines: Pipelines | None = No
         notes.append(f"There is no logged run, as k={k} exceeds the logged depth of {traces.logged_depth}.")
     runs |= checked_runs(Population(traces, chosen, {}, judged=False), transformers, k)
 
-    searches, qrels = chosen.search_table("query", ids=True), _inherited(chosen)
+    searches, qrels = chosen.search_table("query", ids=True), pl.from_pandas(inherited_qrels(chosen))
     spelling = {
         "qid": _spelling("qid", [searches["qid"]]),
         "docno": _spelling("docno", [qrels["docno"], *(run["docno"] for run in runs.values())]),
@@ -71,7 +72,7 @@ def write_trec(traces: Traces, folder: Path, *, pipelines: Pipelines | None = No
 def write_beir(traces: Traces, folder: Path, *, allow_licensed: bool = False) -> Written:
     """The qrels are all in `test.tsv`: as `train.tsv`, a benchmark's test questions would pass for training data."""
     chosen, notes = _searching(traces)
-    searches, qrels = chosen.search_table("query", ids=True), _inherited(chosen)
+    searches, qrels = chosen.search_table("query", ids=True), pl.from_pandas(inherited_qrels(chosen))
     question = chosen.columns("query")["query"].gather(searches["row"])
     queries = searches.select(_id="qid", text="query", metadata=pl.struct("trace", "step", question=question))
     queries.write_ndjson(folder / "queries.jsonl")
@@ -107,13 +108,6 @@ def _searching(traces: Traces) -> tuple[Traces, list[str]]:
         f"(flagged: {flagged.sum():,}), of which {(chosen.relevant_counts > 0).sum():,} have a relevant document."
     )
     return chosen, [note]
-
-
-def _inherited(traces: Traces) -> pl.DataFrame:
-    """Qrels without a relevant document would add zeros to other tools' means, so they are left out."""
-    judged = traces.where(traces.relevant_counts > 0)
-    qrels = judged.search_table(ids=True).join(judged.qrels_table(), on="row", maintain_order="left_right")
-    return qrels.select("qid", "docno", "label")
 
 
 def _spelling(kind: str, columns: list[pl.Series]) -> dict[str, str]:

@@ -32,6 +32,12 @@ def test_a_plain_experiment_averages_over_searches(tiny):
     assert table["RR"].tolist() == pytest.approx([(1 / 2 + 1 + 0) / 3, (1 + 1 + 1 / 2) / 3])
 
 
+def test_a_question_without_a_relevant_document_adds_no_zero(tiny):
+    (tiny[1] / "qrels/test.tsv").write_text("q1 0 a 1\nq1 0 x 0\nq2 0 x 0\n")
+    dataset = pt.get_dataset(f"asq:{tiny[0]}", collection=tiny[1])
+    assert pt.Evaluate(dataset.get_results(), dataset.get_qrels(), [RR]) == {"RR": (1 / 2 + 1) / 2}
+
+
 def test_the_corpus_can_be_indexed_and_text_added_to_results(tiny):
     dataset = pt.get_dataset(f"asq:{tiny[0]}", collection=tiny[1])
     documents = dataset.get_corpus_iter()
