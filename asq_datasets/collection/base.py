@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
 
 from asq_datasets.collection.corpus import Corpus
 from asq_datasets.files.cache import stamp
@@ -79,7 +80,9 @@ class Collection(ABC):
 
 
 def question_table(rows: Iterable[tuple[str, str | None, list[str], list[str]]]) -> pl.DataFrame:
-    return pl.DataFrame(list(rows), schema=QUESTION_SCHEMA, orient="row")
+    # Arrow builds list columns from Python's lists many times faster than Polars does.
+    columns = list(zip(*rows, strict=True)) or [()] * len(QUESTION_SCHEMA)
+    return pl.DataFrame(pa.table(columns, schema=QUESTION_SCHEMA.to_frame().to_arrow().schema))
 
 
 def remembered(read: Callable[..., pl.DataFrame], *paths: Path) -> pl.DataFrame:
