@@ -49,6 +49,11 @@ class Subset:
 
     @cached_property
     def transitions(self) -> pl.DataFrame:
+        if not self.traces.is_log and (count := self.traces.table["query"].null_count):
+            self.note(
+                f"{count:,} traces have no question, so their first search is IN. "
+                "Give collection= (--collection) to start from the question, as the ASQ paper does."
+            )
         return stacked(self.traces, transitions.transitions)
 
     @cached_property
@@ -113,9 +118,9 @@ class Subset:
             if count := np.count_nonzero(~logged.known):
                 self.note(f"Results that need documents leave out {count:,} traces with a ranking that was not logged.")
             return logged
-        (transformer,) = named_pipelines([self.pipeline], self.traces.collection).values()
+        ((name, transformer),) = named_pipelines([self.pipeline], self.traces.collection).items()
         keeping = transformer if self._has_documents else transformer >> self._kept
-        return Rankings.replayed(self.traces, keeping, self.k or replay_depth(self.traces))
+        return Rankings.replayed(self.traces, name, keeping, self.k or replay_depth(self.traces))
 
     @cached_property
     def adoption(self) -> pl.DataFrame:

@@ -117,6 +117,13 @@ def test_ambiguous_times_are_refused(times, message):
         ids(*(("a", time, "fox") for time in times))
 
 
+def test_a_spreadsheets_days_and_thousands_are_not_misread():
+    with pytest.raises(AsqError, match="request 1: time is '46082.39', and all times could be a spreadsheet's days"):
+        ids(("a", 46082.39, "fox"), ("a", 46083.5, "fox"))
+    with pytest.raises(AsqError, match="retrieval_depth is '1.000'"):
+        asq.sessionize(table(("a", 0, "fox")).assign(retrieval_depth="1.000"), continuity=BAG)
+
+
 def test_the_command_reads_csv_and_json_lines_alike_and_overwrites_nothing(cli, tmp_path, monkeypatch, named_bag):
     monkeypatch.chdir(tmp_path)
     requests = table(("007", 1.5, "red fox"), ("7", 2.5, "fox"), ("007", 3.5, "fox"))

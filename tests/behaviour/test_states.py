@@ -114,6 +114,12 @@ def test_pooling_weighs_transitions_and_averaging_weighs_subsets():
     assert matrix.loc[("averaged", "ADD"), "REP"] == 1
 
 
+def test_a_subset_without_its_questions_says_that_its_states_start_later():
+    analysis = asq.analyze(traces(trace("1", "red", "red car")))
+    assert analysis.transitions.loc["IN", "ADD"] == 1
+    assert "1 traces have no question" in analysis.notes[0]
+
+
 def test_by_step():
     analysis = asq.analyze(traces(trace("1", query="a"), trace("2", "a b", "a b", query="a")))
     cells = analysis.transitions_by_step.stack()

@@ -10,7 +10,7 @@ from asq_datasets.errors import AsqError
 from asq_datasets.traces.traces import Traces
 
 if TYPE_CHECKING:
-    from asq_datasets.pipelines.catalogue import PipelineLike
+    import pyterrier as pt
 
 REPLAY = "Give pipeline= (--pipeline), such as pisa or tantivy with collection= (--collection), to replay it."
 DEEPEST = 100
@@ -42,14 +42,13 @@ class Rankings:
         return cls(traces, table, known, f"the logged top {k or traces.logged_depth}")
 
     @classmethod
-    def replayed(cls, traces: Traces, pipeline: "PipelineLike", k: int) -> "Rankings":
+    def replayed(cls, traces: Traces, name: str, pipeline: "pt.Transformer", k: int) -> "Rankings":
         """A search of a log gets no more documents than it asked for."""
-        from asq_datasets.pipelines.catalogue import named_pipelines
         from asq_datasets.replaying.population import Population
         from asq_datasets.replaying.replay import checked_runs
 
         everything = Population(traces, traces, {}, judged=False)
-        (run,) = checked_runs(everything, named_pipelines([pipeline], traces.collection), k).values()
+        (run,) = checked_runs(everything, {name: pipeline}, k).values()
         asked, description = _asked(traces), f"a replay's top {k}"
         if (asked < k).any():
             run = run.filter(pl.col("rank") <= asked.gather(run["search"]).fill_null(k))

@@ -14,14 +14,15 @@ from asq_datasets.files.tables import Column, read_json_lines, read_table
 
 COLUMNS = [
     Column("client", "id", aliases=("client_id",)),
-    Column("time", "id", aliases=("timestamp",)),
+    Column("time", aliases=("timestamp",)),
     Column("query"),
-    Column("retrieval_depth", "text", aliases=("depth",), optional=True),
+    Column("retrieval_depth", aliases=("depth",), optional=True),
 ]
 _ISO = (
     r"^(?<day>\d{4}-\d\d-\d\d)[Tt ](?<minute>\d\d:\d\d)(?<second>:\d\d(?:[.,]\d+)?)?"
     r" ?(?<zone>[Zz]|UTC|[+-]\d\d(?::?\d\d)?)?$"
 )
+_SERIAL_DAYS = (36_526, 54_789)  # How a spreadsheet stores the years 2000 to 2049.
 _LATEST = 1e11  # As seconds since 1970, the year 5138; as milliseconds, 1973.
 
 
@@ -30,6 +31,7 @@ def read_requests(requests: StrPath | pd.DataFrame) -> pl.DataFrame:
     rows, where = read_rows(requests, COLUMNS)
     if rows.is_empty():
         raise AsqError(f"{where} has no requests.")
+    rows = rows.with_columns(pl.col("time").str.strip_chars())
 
     def refuse(bad: pl.Series, column: str, problem: str) -> None:
         if bad.any():
@@ -40,6 +42,9 @@ def read_requests(requests: StrPath | pd.DataFrame) -> pl.DataFrame:
     if seconds[0] is not None:
         refuse(~seconds.is_finite().fill_null(False), "time", "not a number of seconds as the first request's is")
         refuse(seconds.abs() >= _LATEST, "time", "too large for seconds. If times are milliseconds, divide by 1,000")
+        if seconds.is_between(*_SERIAL_DAYS).all():
+            problem = "and all times could be a spreadsheet's days. Write ISO dates, or seconds since the first request"
+            refuse(seconds % 1 > 0, "time", problem)
         micros = (seconds * 1e6).round().cast(pl.Int64)
     else:
         parts = rows["time"].str.extract_groups(_ISO).struct.unnest()
@@ -54,9 +59,9 @@ def read_requests(requests: StrPath | pd.DataFrame) -> pl.DataFrame:
         )
         zoned = parts["zone"].is_not_null()
         refuse(zoned != zoned[0], "time", "and only some times have a zone. Give every time one, or none")
-    written = rows["retrieval_depth"].str.strip_chars().replace("", None).str.replace(r"\.0*$", "")
+    written = rows["retrieval_depth"].str.strip_chars().replace("", None).str.replace(r"\.0$", "")
     depths = written.cast(pl.Int32, strict=False)
-    refuse(written.is_not_null() & (depths < 0).fill_null(True), "retrieval_depth", "not a number of documents")
+    refuse(written.is_not_null() & (depths < 0).fill_null(True), "retrieval_depth", "not a whole number such as 10")
     return rows.with_columns(retrieval_depth=depths, micros=micros)
 
 
