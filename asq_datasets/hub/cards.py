@@ -74,17 +74,17 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters["text"] = lambda value: markdown_text(value if isinstance(value, str) else json.dumps(value))
 
 
-def render_card(manifests: Mapping[str, Manifest]) -> str:
-    """The card of these configs, without a title."""
+def render_card(manifests: Mapping[str, Manifest], repo: str | None) -> str:
+    """The card of these configs, without a title. `repo` is their Hub repository, if they are in one."""
     releases = {manifest["info"]["origin"].get("release") for manifest in manifests.values()}
     collections = {manifest["collection"] for manifest in manifests.values()}
-    return _render(manifests, releases, collections)
+    return _render(manifests, releases, collections, repo)
 
 
 def release_card(name: str) -> str:
     """The card of `asq` or `drgym` without the data: its only figures are the paper's."""
     collections = [collection for _, collection in RELEASED.values()] if name == "asq" else []
-    return _render({}, {name}, collections)
+    return _render({}, {name}, collections, None)
 
 
 def licence_ids(manifests: Mapping[str, Manifest]) -> list[str]:
@@ -92,7 +92,9 @@ def licence_ids(manifests: Mapping[str, Manifest]) -> list[str]:
     return sorted({credit.licence_id for credit in credits if credit and credit.licence_id})
 
 
-def _render(manifests: Mapping[str, Manifest], releases: set[str | None], collections: Iterable[str | None]) -> str:
+def _render(
+    manifests: Mapping[str, Manifest], releases: set[str | None], collections: Iterable[str | None], repo: str | None
+) -> str:
     infos = [manifest["info"] for manifest in manifests.values()]
     known = [RELEASES[name] for name in RELEASES if name in releases]
     questions = list(dict.fromkeys(filter(None, map(_known_questions, sorted(filter(None, collections))))))
@@ -101,6 +103,7 @@ def _render(manifests: Mapping[str, Manifest], releases: set[str | None], collec
     rows = dict.fromkeys((part, credit.name, credit.licence) for part, credit in licences)
     return _TEMPLATES.get_template("card.md").render(
         configs=manifests,
+        repo=repo,
         UNFINISHED=journal.UNFINISHED,
         loadable=[name for name, manifest in manifests.items() if manifest["layout"] == "parquet"],
         releases=releases,

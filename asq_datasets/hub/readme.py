@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from asq_datasets.errors import AsqError
-from asq_datasets.files.repository import Repository
+from asq_datasets.files.repository import REPOSITORY_ID, Repository
 from asq_datasets.hub.cards import licence_ids, render_card
 from asq_datasets.sources.built import MANIFEST, Manifest, config_folders, read_manifest
 
@@ -44,7 +44,8 @@ def readme_with(repository: Repository, name: str, manifest: Manifest) -> str:
         header.pop("license", None)
     header = {"task_categories": ["text-retrieval"], "tags": ["agentic-search"], **header}
 
-    block = f"{BEGIN}\n\n{render_card(manifests)}\n{END}"
+    repo = repository.location if re.fullmatch(REPOSITORY_ID, repository.location) else None
+    block = f"{BEGIN}\n\n{render_card(manifests, repo)}\n{END}"
     if BEGIN in text or END in text:
         head, _, rest = text.partition(BEGIN)
         if END not in rest:

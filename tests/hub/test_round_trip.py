@@ -34,6 +34,7 @@ def test_collect_push_and_stock_load_dataset(hub, cli, tmp_path):
     assert (louvre["frames"][0]["docnos"], louvre["qrels"]) == (["d2"], [{"docno": "d2", "label": 1}])
 
     files = hub.repos["alice/traces"].files
+    assert 'load_dataset("alice/traces", "landmarks")' in files["README.md"].decode()
     assert "Collected with: agent search-r1; model small.gguf;" in files["README.md"].decode()
     for path, data in files.items():
         text = str(pq.read_table(io.BytesIO(data)).to_pylist()) if path.endswith(".parquet") else data.decode()
