@@ -1,7 +1,7 @@
 """`scorecard`: effectiveness, assessability, optimisability and speed, side by side for each pipeline."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ from asq_datasets.traces.traces import Traces
 from asq_datasets.tuning.headroom import DEPTH
 from asq_datasets.tuning.tune import GRIDS, Grid, Tuned, headroom, instantiate, one_measure, splits, tune
 
-TUNING_TRACES = 5_000
+SAMPLED = 5_000
+"""Settings are chosen, and headroom is measured, on at most this many traces."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,8 +59,7 @@ def scorecard(
     """
     k = k or default_depth(by_name(traces).values())
     measure, given = one_measure(measure, k), with_names(pipelines)
-    sampled = population(traces, limit=limit, seed=seed).traces
-    replayed = traces.where(pc.is_in(traces.table["qid"], sampled.table["qid"]).to_numpy())
+    replayed = traces.where(_among(traces, population(traces, limit=limit, seed=seed).traces))
     if grids is None:
         can_tune = 0 < len(replayed.split("test")) < len(replayed)
         grids = {name: GRIDS[p] for name, p in given.items() if can_tune and isinstance(p, str) and p in GRIDS}
@@ -74,14 +74,22 @@ def scorecard(
     measures = [measure, *parse_measures(None, k)]
     report = replay(traces, defaults, k=k, measures=measures, limit=limit, seed=seed, **options)
     tuned = {
-        name: tune(replayed, given[name], grid, measure=measure, k=k, limit=TUNING_TRACES, seed=seed, **options)
+        name: tune(replayed, given[name], grid, measure=measure, k=k, limit=SAMPLED, seed=seed, **options)
         for name, grid in grids.items()
     }
-    return Scorecard(_table(report, measure, tuned, options), report, tuned, _notes(report, tuned))
+    return Scorecard(_table(report, measure, tuned, seed, options), report, tuned, _notes(report, tuned))
 
 
-def _table(report: Report, measure: Measure, tuned: Mapping[str, Tuned], options: Mapping[str, Any]) -> pd.DataFrame:
+def _among(traces: Traces, sample: Traces) -> np.ndarray:
+    return np.asarray(pc.is_in(traces.table["qid"], sample.table["qid"]))
+
+
+def _table(
+    report: Report, measure: Measure, tuned: Mapping[str, Tuned], seed: int, options: Mapping[str, Any]
+) -> pd.DataFrame:
     values = report.by_measure[str(measure)]
+    sample = replace(report.population, traces=report.traces.sample(SAMPLED, seed=seed))
+    is_sampled = _among(report.traces, sample.traces)
     pairs, rows = statistics.told_apart(values), {}
     for name, own in values.items():
         with_others = pairs[(pairs["a"] == name) | (pairs["b"] == name)].astype({"p": float, "detectable": float})
@@ -93,7 +101,7 @@ def _table(report: Report, measure: Measure, tuned: Mapping[str, Tuned], options
         row |= dict(zip(("tuning gain", "gain low", "gain high"), gains, strict=True))
         row["headroom"] = row["queries/s"] = np.nan
         if (pipeline := report.pipelines.get(name)) is not None:
-            row["headroom"] = headroom(report.population, pipeline, own, measure, report.k, options)["headroom"]
+            row["headroom"] = headroom(sample, pipeline, own[is_sampled], measure, report.k, options)["headroom"]
             row["queries/s"] = report.speed.loc[name, "queries/s"]
         rows[name] = row
     return pd.DataFrame.from_dict(rows, orient="index").astype(float).rename_axis("pipeline")
@@ -104,7 +112,8 @@ def _notes(report: Report, tuned: Mapping[str, Tuned]) -> list[str]:
         *report.notes,
         "Intervals are 95%, over traces. 'detectable' is the least difference from another row (the median one) that a "
         "paired t-test finds 80% of the time; 'told apart' is the share of other rows with a Holm-corrected p < 0.05.",
-        f"'headroom' is what a perfect re-ranker of the top {DEPTH} would add.",
+        f"'headroom' is what a perfect re-ranker of the top {DEPTH} would add"
+        + (f", on a sample of {SAMPLED:,} traces." if len(report.traces) > SAMPLED else "."),
         *(
             f"{name} tuned: {result.summary.loc['agent', 'settings']} won on {len(result.train.traces):,} traces; "
             f"its gain is over the {len(result.test.traces):,} of the test split."

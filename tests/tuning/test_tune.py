@@ -120,3 +120,10 @@ def test_the_scorecard_puts_the_four_sides_together():
     assert card.table.loc["tunable", columns].tolist() == [0, 0, 1, 1, 1]
     assert card.table.loc["fixed", columns].fillna(-1).tolist() == [0.5, 0.5, 1, -1, 0.5]
     assert (card.table["queries/s"] > 0).all()
+
+
+def test_headroom_on_a_sample_is_that_of_the_sample_alone(sample, monkeypatch):
+    monkeypatch.setattr("asq_datasets.tuning.scorecard.SAMPLED", 20)
+    card, small = asq.scorecard(sample, "tantivy"), asq.scorecard(sample, "tantivy", limit=20)
+    assert card.table.loc["tantivy", "headroom"] == small.table.loc["tantivy", "headroom"] > 0
+    assert "on a sample of 20 traces" in " ".join(card.notes)
