@@ -53,7 +53,8 @@ class Pisa(LexicalEngine):
         self.retriever.num_results = depth
         found = self.retriever(pd.DataFrame({"qid": np.arange(len(texts)), "query": pd.Series(texts, dtype=object)}))
         rows = as_ids(found["docno"]).cast(pl.UInt32).to_numpy()
-        return self.results(found["qid"].to_numpy(), rows, found["score"].to_numpy())
+        results = self.results(found["qid"].to_numpy(), rows, found["score"].to_numpy())
+        return results.sort("search", maintain_order=True)  # Its threads finish in any order.
 
     @cached_property
     def folder(self) -> Path:

@@ -136,6 +136,13 @@ def test_qrels_of_another_collection_are_an_error(tmp_path):
         asq.replay(subset)
 
 
+def test_a_ranking_that_was_not_logged_is_not_a_miss():
+    subset = traces(trace("q1", ("one", ["a"]), qrels={"a": 1}), trace("q2", "two", qrels={"a": 1}))
+    report = asq.replay(subset, {"mine": Lookup({"one": ["a"]})})
+    assert list(report.summary.index) == ["mine"]
+    assert "1 of its searches have no logged ranking" in report.why_no_logged
+
+
 def test_no_qrels_is_an_error():
     with pytest.raises(asq.AsqError, match="has no qrels"):
         asq.replay(traces(trace("q", ("one", ["a"]))))
