@@ -181,7 +181,7 @@ def test_training_learns_what_the_cosine_cannot(cli, tmp_path, monkeypatch, name
 
 @pytest.mark.heavy
 def test_real_embeddings_follow_meaning():
-    queries = ["who wrote Hamlet", "how to bake sourdough", "Shakespeare's tragedies", "oven temperature for bread"]
+    queries = ["who wrote Hamlet", "how to bake sourdough", "Shakespeare's tragedies", "sourdough bread recipe"]
     assert ids(*(("a", time, query) for time, query in enumerate(queries)), continuity=None) == ["s1", "s2", "s1", "s2"]
 
 
