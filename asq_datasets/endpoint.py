@@ -13,14 +13,14 @@ from urllib.parse import SplitResult, parse_qsl, urlsplit
 from asq_datasets.errors import AsqError, require
 
 if TYPE_CHECKING:
-    import openai
+    from openai import AsyncOpenAI
 
 T = TypeVar("T")
 _KEYS = ("ASQ_API_KEY", "OPENAI_API_KEY")
 _OPENAI = "https://api.openai.com"
 
 
-def connect(endpoint: str, *, timeout: float = 600.0, retries: int = 5) -> "openai.AsyncOpenAI":
+def connect(endpoint: str, *, timeout: float = 600.0, retries: int = 5) -> "AsyncOpenAI":
     """A client for a base URL such as `http://localhost:8000/v1`; a bare host gets `/v1`. Use it in `async with`.
 
     `ASQ_API_KEY` goes to any endpoint. `OPENAI_API_KEY`, which many shells hold for other work, goes only to OpenAI
@@ -36,7 +36,7 @@ def connect(endpoint: str, *, timeout: float = 600.0, retries: int = 5) -> "open
     # The client also sends these from the environment, to whichever host it is given.
     custom = [line.split(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
     withheld = dict.fromkeys(["OpenAI-Organization", "OpenAI-Project", *filter(None, custom)], openai.Omit())
-    client: openai.AsyncOpenAI = openai.AsyncOpenAI(
+    client: AsyncOpenAI = openai.AsyncOpenAI(
         base_url=url._replace(path=url.path.rstrip("/") or "/v1", query="", fragment="").geturl(),
         api_key=key,
         default_headers=None if trusted else {**withheld, "Authorization": f"Bearer {key}"},

@@ -53,7 +53,7 @@ def main() -> None:
                 race(work, url, model, REAL, REAL_SLOTS, scaled(64, 64, 64))
             return
         with scripted(MEDIAN_SECONDS) as (url, busy):
-            race(work, url, "m", SCRIPTED, SLOTS, scaled(5_000, 1_024, 60), busy)
+            race(work, url, "m", SCRIPTED, SLOTS, scaled(10_000, 1_024, 100), busy)
         with scripted(0.0) as (url, _):
             harness.show("Memory of asq collect", [memory(work, url, count) for count in scaled(10_000, 100_000)])
 
@@ -99,8 +99,9 @@ def lock_step(asked: dict[str, str], url: str, model: str, agent: asq.TagProtoco
     sampling = {"model": model, "temperature": agent.temperature, "max_tokens": agent.max_tokens}
 
     def turn(text: str) -> Any:
-        choice = client.completions.create(prompt=text, stop=[agent.search[1]], **sampling).choices[0]
-        return parse_turn(choice.text + agent.search[1], agent, may_search=choice.finish_reason == "stop")
+        body = {"prompt": text, "stop": [agent.search[1]], **sampling}
+        choice = client.post("/completions", body=body, cast_to=object)["choices"][0]
+        return parse_turn(choice["text"] + agent.search[1], agent, may_search=choice["finish_reason"] == "stop")
 
     prompts, searches = [str(agent.prompt).replace("{question}", question) for question in asked.values()], 0
     with ThreadPoolExecutor(size) as pool:

@@ -6,6 +6,7 @@ from typing import Any
 from asq_datasets.agents.tool_calls import decoded, docno_of, query_in, text_of, words_in
 from asq_datasets.agents.trace import NO_ANSWER, Frame, Trace
 
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _CALL_IN_TEXT = re.compile(r"<search>|<tool_call>|<\|begin_of_query\|>")
 _QUERY_KEYS = ("query", "queries", "q", "user_query", "search_query", "query_list")
 _RESULT_KEYS = ("results", "documents", "hits", "result")
@@ -79,7 +80,9 @@ def _role(message: dict[str, Any]) -> str:
         raise TypeError(f"a message has no role; it has {list(message)[:6]}")
     if any(isinstance(part, dict) and part.get("type") == "tool_use" for part in parts):
         raise TypeError("a call is in a tool_use part, not under tool_calls")
-    return str(message["role"]).lower()
+    if (role := str(message["role"]).strip().lower()) not in _ROLES:
+        raise TypeError(f"the role {message['role']!r:.40} is none of {', '.join(_ROLES)}")
+    return role
 
 
 def _replies(messages: list[dict[str, Any]], position: int) -> list[dict[str, Any]]:

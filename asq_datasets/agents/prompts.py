@@ -62,16 +62,17 @@ def read_prompt(path: StrPath, *, raw: bool) -> str:
         raise AsqError(f"{path} is not UTF-8 text. Save the file as UTF-8.") from None
     except OSError as error:
         raise AsqError(f"Cannot read the prompt file {str(path)[:200]!r}: {error.strerror}.") from None
-    if QUESTION in text:
-        return text
-    if raw:
+    if raw and QUESTION not in text:
         raise AsqError(f"{path} has no {QUESTION}. A raw prompt is sent as written, so mark where the question goes.")
-    return text.removesuffix("\n")  # Editors add it, and the question belongs on the last line.
+    if not text.strip():
+        raise AsqError(f"The prompt file {path} is empty. Save the agent's instructions in it.")
+    return text if raw else text.removesuffix("\n")  # Editors add it, and a trained agent needs its exact prompt.
 
 
 def fill(prompt: str, question: str, *, question_mark: bool) -> str:
     if question_mark:
         question = question.strip().removesuffix("?") + "?"
+        prompt += "\n" if prompt.endswith(QUESTION) else ""
     return prompt.replace(QUESTION, question) if QUESTION in prompt else f"{prompt}{question}\n"
 
 

@@ -9,7 +9,7 @@ from asq_datasets.files.cache import StrPath, replacing
 from asq_datasets.sources.asq_files import FILES
 from asq_datasets.traces.traces import Traces
 
-_BATCH_TRACES = 20_000
+_BATCH_TRACES = 5_000
 
 
 def write_subset(traces: Traces, folder: StrPath) -> int:

@@ -252,6 +252,7 @@ LOOKED_UP = [ASKED, calling(("x", "lookup", {"query": "red"})), reply("x", []), 
         ([{"id": 1, "messages": [{"role": "assistant", "content": ANSWERED}]}], "no search could be read"),
         ([{"id": 1, "messages": [ASKED, {"type": "function_call"}, SAID]}], "a message has no role"),
         ([{"id": 1, "messages": [{"role": "assistant", "content": [{"type": "tool_use"}]}]}], "tool_use part"),
+        ([{"id": 1, "messages": [{"role": "model"}, SAID]}], "the role 'model' is none of"),
         ([{"id": 1, "messages": ["hello"]}], "line 1: not in the form of chat messages"),
     ],
 )

@@ -36,8 +36,15 @@ def test_any_other_text_is_refused(files, file, message):
         Pinned(file, hash_of("Original")).text()
 
 
-@pytest.mark.parametrize("data", [b"Think.\nQ: ", b"Think.\nQ: \n", b"\xef\xbb\xbfThink.\r\nQ: \r\n"])
-def test_a_prompt_file_is_the_same_from_any_editor(tmp_path, data):
-    (tmp_path / "prompt.txt").write_bytes(data)
+def test_an_empty_prompt_file_is_refused(tmp_path):
+    (tmp_path / "prompt.txt").write_text("\n")
+    with pytest.raises(AsqError, match="is empty"):
+        read_prompt(tmp_path / "prompt.txt", raw=False)
+
+
+@pytest.mark.parametrize("mark", ["", "{question}"])
+@pytest.mark.parametrize("form", ["Think.\nQ: %s", "Think.\nQ: %s\n", "\ufeffThink.\r\nQ: %s\r\n"])
+def test_a_prompt_file_is_the_same_from_any_editor(tmp_path, form, mark):
+    (tmp_path / "prompt.txt").write_bytes((form % mark).encode())
     prompt = read_prompt(tmp_path / "prompt.txt", raw=False)
     assert fill(prompt, " Why {not} ", question_mark=True) == "Think.\nQ: Why {not}?\n"
