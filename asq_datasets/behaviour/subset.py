@@ -111,6 +111,7 @@ class Subset:
     def rankings(self) -> Rankings:
         """Retrieved once, so that every result rests on the same documents."""
         self.need_rankings()
+        self.need(self.traces.search_counts.any(), "searches")
         from asq_datasets.pipelines.catalogue import named_pipelines
 
         if self.pipeline is None:

@@ -154,3 +154,20 @@ def test_a_log_is_replayed_at_the_depths_that_it_asked_for(k, overlap, saved):
     analysis = asq.analyze(log, pipeline=Lookup(dict.fromkeys(["fox", "hen"], list("abcde"))), k=k)
     assert analysis.moves["overlap"].item() == overlap
     assert analysis.adaptive_depth.loc[("every search", 1), "documents_saved"] == pytest.approx(saved)
+
+
+def test_a_deep_session_does_not_deepen_the_others():
+    class Cut(Lookup):
+        def fuse_rank_cutoff(self, k):
+            depths.append(k)
+            return self
+
+    asks = {"a": (2, 2), "b": (4, 3), "c": (1, 2), "d": (9, 9)}
+    rows = (
+        {"qid": qid, "frames": [{"query": qid + str(i), "depth": depth} for i, depth in enumerate(pair)]}
+        for qid, pair in asks.items()
+    )
+    found, depths = {"a0": "xy", "a1": "yzx", "b0": "pqrs", "b1": "spqr", "c0": "mn", "c1": "nm"}, []
+    analysis = asq.analyze(traces(*rows, log=True), pipeline=Cut(found))
+    assert analysis.moves["overlap"].item() == pytest.approx((1 / 3 + 3 / 4 + 1 / 2) / 3)
+    assert set(depths) == {2, 4, 9}

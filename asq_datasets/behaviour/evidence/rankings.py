@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 REPLAY = "Give pipeline= (--pipeline), such as pisa or tantivy with collection= (--collection), to replay it."
 DEEPEST = 100
-"""A log is replayed no deeper by default, since one search that asked for thousands would slow down all."""
+"""By default a log is replayed no deeper than this, whatever its searches asked for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +44,11 @@ class Rankings:
     @classmethod
     def replayed(cls, traces: Traces, name: str, pipeline: "pt.Transformer", k: int) -> "Rankings":
         """A search of a log gets no more documents than it asked for."""
-        from asq_datasets.replaying.population import Population
-        from asq_datasets.replaying.replay import checked_runs
-
-        everything = Population(traces, traces, {}, judged=False)
-        (run,) = checked_runs(everything, {name: pipeline}, k).values()
-        asked, description = _asked(traces), f"a replay's top {k}"
-        if (asked < k).any():
-            run = run.filter(pl.col("rank") <= asked.gather(run["search"]).fill_null(k))
-            description += ", cut to the depth that each search asked for"
-        return cls(traces, _by_step(traces, run), np.ones(len(traces), bool), description)
+        asked = _asked(traces).fill_null(k).clip(upper_bound=k).to_numpy()
+        run = _replay(traces, name, pipeline, asked)
+        run = run.filter(pl.col("rank") <= asked[run["search"].to_numpy()])
+        cut = ", cut to the depth that each search asked for" if (asked < k).any() else ""
+        return cls(traces, _by_step(traces, run), np.ones(len(traces), bool), f"a replay's top {k}{cut}")
 
     def where(self, keep: np.ndarray) -> pl.DataFrame:
         """The `table` of `traces.where(keep)`."""
@@ -67,6 +62,26 @@ def replay_depth(traces: Traces) -> int:
 
     asked = _asked(traces).drop_nulls().to_numpy()
     return min(int(asked.max()), DEEPEST) if len(asked) else default_depth([traces])
+
+
+def _replay(traces: Traces, name: str, pipeline: "pt.Transformer", asked: np.ndarray) -> pl.DataFrame:
+    """Each trace is retrieved only as deep as it needs, since a search service sends whole pages."""
+    from asq_datasets.replaying.population import Population
+    from asq_datasets.replaying.replay import checked_runs
+    from asq_datasets.replaying.retrieval import retrieve
+
+    rows, deepest = traces.search_table()["row"].to_numpy(), np.zeros(len(traces), np.int64)
+    np.maximum.at(deepest, rows, asked)
+    runs: list[pl.DataFrame] = []
+    for depth in pl.Series("depth", deepest[rows]).value_counts().sort("count", "depth", descending=True)["depth"]:
+        part = traces.where(deepest == depth)
+        if runs:  # The largest part has shown that the pipeline works. A small one may well find nothing.
+            run = retrieve(part, {name: pipeline}, depth)[name]
+        else:
+            run = checked_runs(Population(part, part, {}, judged=False), {name: pipeline}, depth)[name]
+        positions = pl.Series(np.flatnonzero(deepest[rows] == depth), dtype=pl.UInt32)
+        runs.append(run.with_columns(search=positions.gather(run["search"])))
+    return pl.concat(runs).sort("search", "rank")
 
 
 def _asked(traces: Traces) -> pl.Series:

@@ -28,9 +28,8 @@ def with_evidence(subset: Subset, keep: np.ndarray) -> tuple[Traces, "Evidence |
         return subset.traces.where(keep), None
     evidence = Evidence.of(subset.rankings, keep)
     subset.need(len(evidence.shown), "searches with results")
-    recall = "Recall is a mean over the judged traces" if len(evidence.groups) else "With no qrels, recall is unknown"
     subset.note(
-        f"Evidence is {subset.rankings.description}. {recall}. "
+        f"Evidence is {subset.rankings.description}. Recall is a mean over the judged traces, if there are any. "
         "The agent's later searches are held fixed, and its answer is not scored."
     )
     return evidence.traces, evidence
