@@ -5,7 +5,6 @@ At full size this needs about 8 GB of disk. Every line is timed in a fresh proce
 
 import os
 import re
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -73,7 +72,7 @@ def everything(path: Path) -> dict[str, float]:
 
 
 def measure(work: Path, path: Path, *, analyses: bool) -> dict[str, harness.Measured]:
-    shutil.rmtree(work / "home", ignore_errors=True)
+    harness.forget(work, "traces")
     results = {'load_dataset("csv")': harness.isolated(flat_read, path)}
     results["first load"] = harness.isolated(first_load, path)
     results["transition matrix"] = harness.isolated(our_transitions, path)
