@@ -20,6 +20,7 @@ import asq_datasets as asq
 from asq_datasets.display import render
 
 K = 3
+TRAINING_TOKENS = 128  # Enough for a passage's opening, and few enough to train on a CPU in minutes.
 
 
 def training_rows(subsets: list[asq.Traces], work: Path, allow_test_questions: bool) -> datasets.Dataset:
@@ -29,8 +30,9 @@ def training_rows(subsets: list[asq.Traces], work: Path, allow_test_questions: b
     return datasets.Dataset.from_json([str(folder / "train.jsonl") for folder in folders], cache_dir=str(work))
 
 
-def train(name: str, rows: datasets.Dataset, out: Path, seed: int, bf16: bool) -> None:
+def train(name: str, rows: datasets.Dataset, out: Path, seed: int) -> None:
     model = CrossEncoder(name)
+    whole, model.max_seq_length = model.max_seq_length, TRAINING_TOKENS
     settings = CrossEncoderTrainingArguments(
         str(out),
         num_train_epochs=1,
@@ -38,7 +40,6 @@ def train(name: str, rows: datasets.Dataset, out: Path, seed: int, bf16: bool) -
         learning_rate=2e-5,
         warmup_steps=0.1,
         seed=seed,
-        bf16=bf16,
         use_cpu=model.device.type == "cpu",
         save_strategy="no",
         report_to="none",
@@ -47,6 +48,7 @@ def train(name: str, rows: datasets.Dataset, out: Path, seed: int, bf16: bool) -
     loss = MultipleNegativesRankingLoss(model, num_negatives=1, scale=1, activation_fn=None)
     with redirect_stdout(sys.stderr):
         CrossEncoderTrainer(model, settings, rows, loss=loss).train()
+    model.max_seq_length = whole  # Before and after must read the same text.
     model.save_pretrained(str(out))
 
 
@@ -67,13 +69,12 @@ def main() -> None:
     parser.add_argument("--model", default="cross-encoder/ms-marco-MiniLM-L6-v2")
     parser.add_argument("--depth", type=int, default=10, help="BM25 results to re-rank (default: 10)")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--bf16", action="store_true", help="train in bfloat16, where the hardware has it")
     parser.add_argument("--allow-test-questions", action="store_true", help="as in asq export")
     args = parser.parse_args()
     subsets = [asq.load(subset) for subset in args.subsets]
     with tempfile.TemporaryDirectory() as scratch:
         rows, tuned = training_rows(subsets, Path(scratch), args.allow_test_questions), Path(scratch, "tuned")
-        train(args.model, rows, tuned, args.seed, args.bf16)
+        train(args.model, rows, tuned, args.seed)
         tables = {traces.name: held_out_change(traces, args.model, str(tuned), args.depth) for traces in subsets}
     print(f"{args.model} over BM25's top {args.depth}, after one epoch on {len(rows):,} rows. Test split, k={K}:\n")
     print(render(pd.concat(tables, names=["subset", "measure"]), "markdown"))
