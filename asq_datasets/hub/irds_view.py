@@ -10,7 +10,7 @@ from ir_datasets import formats, indices
 from asq_datasets.collection.base import Collection
 from asq_datasets.collection.irds import IrDataset
 from asq_datasets.files.cache import cached
-from asq_datasets.hub.topics import inherited_qrels, logged_results
+from asq_datasets.hub.topics import inherited_qrels, is_ranked, logged_results
 from asq_datasets.traces.traces import Traces
 
 
@@ -22,7 +22,7 @@ def dataset_of(traces: Traces) -> Any:
     return ir_datasets.Dataset(
         _Searches(traces),
         _Qrels(traces) if traces.relevant_counts.any() else None,
-        _Logged(traces) if traces.logged_depth else None,
+        _Logged(traces) if is_ranked(traces) else None,
         documents,
     )
 

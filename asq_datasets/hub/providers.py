@@ -10,7 +10,7 @@ import pyterrier as pt
 from asq_datasets.collection.catalogue import CollectionLike
 from asq_datasets.errors import AsqError
 from asq_datasets.files.cache import StrPath
-from asq_datasets.hub.topics import inherited_qrels, logged_results, unflagged
+from asq_datasets.hub.topics import inherited_qrels, is_ranked, logged_results, unflagged
 from asq_datasets.sources.loading import load
 from asq_datasets.traces.schema import SPLITS
 from asq_datasets.traces.traces import Traces
@@ -49,8 +49,8 @@ class PyTerrierDataset(pt.datasets.Dataset):
         return inherited_qrels(self.traces.split(variant or "all"))
 
     def get_results(self, variant: str | None = None) -> pd.DataFrame:
-        if self.traces.logged_depth is None:
-            raise AsqError(f"{self.name} has no logged rankings.")
+        if not is_ranked(self.traces):
+            raise AsqError(f"{self.name} has no logged rankings, or lacks those of some searches.")
         return logged_results(self.traces.split(variant or "all"))
 
     def get_corpus_iter(self, *, verbose: bool = True) -> Any:

@@ -17,6 +17,11 @@ def inherited_qrels(traces: Traces) -> pd.DataFrame:
     return traces.where(traces.relevant_counts > 0).qrels()
 
 
+def is_ranked(traces: Traces) -> bool:
+    """Whether there is a logged run. In one with gaps, searches whose ranking is unknown would count as misses."""
+    return bool(traces.logged_depth) and not traces.search_table("docnos")["docnos"].has_nulls()
+
+
 def logged_results(traces: Traces) -> pd.DataFrame:
     """The logged rankings as PyTerrier results. Scores fall with the rank, so no evaluator can reorder them."""
     # Evaluators would give a repeated document its last position.

@@ -9,7 +9,7 @@ import polars as pl
 
 from asq_datasets.errors import AsqError, at_least_one
 from asq_datasets.hub.disclosure import public_info
-from asq_datasets.hub.topics import inherited_qrels
+from asq_datasets.hub.topics import inherited_qrels, is_ranked
 from asq_datasets.pipelines.catalogue import Pipelines, describe, named_pipelines
 from asq_datasets.replaying.population import Population
 from asq_datasets.replaying.replay import checked_runs, default_depth
@@ -32,9 +32,13 @@ def write_trec(traces: Traces, folder: Path, *, pipelines: Pipelines | None = No
     transformers = named_pipelines(pipelines, traces.collection)
     if LOGGED in transformers:
         raise AsqError(f"The name {LOGGED!r} is kept for the logged rankings. Give that pipeline another.")
-    runs = {LOGGED: logged_run(chosen, k)} if k <= (traces.logged_depth or 0) else {}
-    if traces.logged_depth and not runs:
+    runs = {}
+    if not is_ranked(chosen):
+        notes.append("There is no logged run, as some or all of these searches have no logged ranking.")
+    elif k > (traces.logged_depth or 0):
         notes.append(f"There is no logged run, as k={k} exceeds the logged depth of {traces.logged_depth}.")
+    else:
+        runs[LOGGED] = logged_run(chosen, k)
     runs |= checked_runs(Population(traces, chosen, {}, judged=False), transformers, k)
 
     searches, qrels = chosen.search_table("query", ids=True), pl.from_pandas(inherited_qrels(chosen))

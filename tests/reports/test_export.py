@@ -82,6 +82,14 @@ def test_no_logged_run_is_written_beyond_its_depth(sample, tmp_path):
     assert list(files.index) == ["topics.tsv", "qrels.txt"] and "exceeds" in files.attrs["notes"][1]
 
 
+def test_no_logged_run_is_given_where_some_rankings_are_unknown(tmp_path):
+    partly = traces(trace("q1", ("a", ["d"]), qrels={"d": 1}), trace("q2", "b", qrels={"d": 1}))
+    assert list(asq.export(partly, tmp_path / "trec").index) == ["topics.tsv", "qrels.txt"]
+    asq.build(partly, tmp_path / "built")
+    with pytest.raises(asq.AsqError, match="lacks those of some searches"):
+        pt.get_dataset("asq:test", source=tmp_path / "built").get_results()
+
+
 def test_a_beir_folder_loads_back(sample, tmp_path):
     train = sample.split("train")
     asq.export(train, tmp_path, to="beir")
