@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+from hub_server import serving
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -15,8 +16,14 @@ def examples(page):
     return [(kind, code) for skip, kind, code in BLOCK.findall(page.read_text()) if not skip]
 
 
+@pytest.fixture
+def hub(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("hub")):
+        yield
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch, cli):
+def test_examples_run(page, tmp_path, monkeypatch, cli, hub):
     if any("pisa" in code for _, code in examples(page)):
         pytest.importorskip("pyterrier_pisa")
     monkeypatch.chdir(tmp_path)
@@ -26,7 +33,7 @@ def test_examples_run(page, tmp_path, monkeypatch, cli):
             exec(compile(code, str(page), "exec"), names)
         for line in code.replace("\\\n", " ").splitlines() if kind == "sh" else []:
             if line.startswith("asq "):
-                status, _, err = cli(*shlex.split(line, comments=True)[1:])
+                status, _, err = cli(*shlex.split(line.replace("YOUR_NAME", "alice"), comments=True)[1:])
                 assert status == 0, f"{line}\n{err}"
 
 
