@@ -7,6 +7,8 @@ SmolLM2-135M-Instruct (see tests/real_server.py).
 import multiprocessing
 import random
 import sys
+import threading
+import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -21,6 +23,7 @@ from typing import Any
 import harness
 import openai
 import pandas as pd
+import requests
 
 import asq_datasets as asq
 from asq_datasets.agents.protocols import Document
@@ -49,8 +52,8 @@ def main() -> None:
     with harness.workspace(args.work) as work:
         asq.pipeline("tantivy", "sample").search("so that nobody is timed while the index is built")
         if args.real:
-            with real_server(slots=REAL_SLOTS, context=1024, threads=2) as (url, model):
-                race(work, url, model, REAL, REAL_SLOTS, scaled(64, 64, 64))
+            with real_server(slots=REAL_SLOTS, context=1024, threads=2) as (url, model), polled(url) as busy:
+                race(work, url, model, REAL, REAL_SLOTS, scaled(64, 64, 64), busy)
             return
         with scripted(MEDIAN_SECONDS) as (url, busy):
             race(work, url, "m", SCRIPTED, SLOTS, scaled(10_000, 1_024, 100), busy)
@@ -65,7 +68,7 @@ def race(
     agent: asq.TagProtocol,
     slots: int,
     counts: list[int],
-    busy: Callable[[], float] | None = None,
+    busy: Callable[[], float],
 ) -> None:
     """Times include starting, the last slow traces and, for `collect`, writing the subset."""
     settings = {"model": model, "endpoint": url, "collection": "sample", "pipeline": "tantivy"}
@@ -84,11 +87,11 @@ def race(
     ]
     rows: list[dict[str, Any]] = []
     for name, count, way in ways:
-        before = busy() if busy else 0.0
+        before = busy()
         seconds, searches = harness.timed(way, questions(count))
         row = {"way": name, "traces": count, "searches": searches, "s": seconds, "traces/s": count / seconds}
         row["collect is faster by"] = (rows[0] if rows else row)["traces/s"] / row["traces/s"]
-        rows.append(row | ({"slots busy, %": 100 * (busy() - before) / (slots * seconds)} if busy else {}))
+        rows.append(row | {"slots busy, %": 100 * (busy() - before) / (slots * seconds)})
     harness.show(f"Collecting from a server with {slots} slots", rows)
 
 
@@ -134,6 +137,27 @@ def memory(work: Path, url: str, count: int) -> dict[str, Any]:
 def questions(count: int) -> dict[str, str]:
     texts = asq.load("sample").table["query"].to_pylist()
     return {f"n{n}": f"({n}) {texts[n % len(texts)]}" for n in range(count)}
+
+
+@contextmanager
+def polled(url: str) -> Iterator[Callable[[], float]]:
+    """A function that gives the slot-seconds that llama.cpp has used so far, by asking it five times a second."""
+    used, done = [0.0], threading.Event()
+
+    def poll() -> None:
+        last = time.perf_counter()
+        while not done.wait(0.2):
+            slots, now = requests.get(url.removesuffix("v1") + "slots", timeout=600).json(), time.perf_counter()
+            used[0] += (now - last) * sum(slot["is_processing"] for slot in slots)
+            last = now
+
+    with ThreadPoolExecutor(1) as pool:
+        polling = pool.submit(poll)
+        try:
+            yield lambda: used[0]
+        finally:
+            done.set()
+            polling.result()
 
 
 @contextmanager

@@ -12,6 +12,8 @@ Passage = tuple[str, str]
 
 _KNOWN = (AUTOREFINE_ASQ, AUTOREFINE, R1_SEARCHER)
 _ASSISTANT = "<|im_start|>assistant"
+_ASKING = re.compile(r"(?:Question|User): *")
+_REPLYING = re.compile(r"\??\s*(?:Assistant:|assistant\n)?")
 _END_OF_TEXT = re.compile(r"<\|im_end\|>|<\|endoftext\|>")
 _TITLE_AND_TEXT = re.compile(r"Title: (.*?) Text: (.*)", re.DOTALL)
 
@@ -31,11 +33,11 @@ def without_prompt(text: str, question: str | None, protocol: TagProtocol | None
     """
     if _ASSISTANT in text:
         return _END_OF_TEXT.sub("", text.partition(_ASSISTANT)[2])
-    asked = re.escape(question.strip().removesuffix("?")) if question else r"[^\n]*"
-    if end := re.search(rf"(?:Question|User): *{asked}\??\s*(?:Assistant:|assistant\n)?", text):
-        head = text[: end.start()]
+    asked = question.strip().removesuffix("?") if question else None
+    if mark := next((m for m in _ASKING.finditer(text) if text.startswith(asked or "", m.end())), None):
+        head, rest = text[: mark.start()], text[mark.end() :]
         if any(p.documents[0] in head and not _handed(p).search(head) for p in ([protocol] if protocol else _KNOWN)):
-            text = text[end.end() :]
+            text = _REPLYING.sub("", rest.removeprefix(asked) if asked else rest.partition("\n")[2], count=1)
     return _END_OF_TEXT.sub("", text)
 
 

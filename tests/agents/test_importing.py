@@ -67,6 +67,7 @@ def test_real_transcripts_give_the_subset_that_was_made_from_them(pool, r1_searc
         {"id": 1, "output": f"<|im_start|>user\n{PROMPT}<|im_end|>\n<|im_start|>assistant\n{ANSWERED}<|im_end|>"},
         {"id": 1, "prompt": f"Like so: {ANSWERED}\n", "output": f"Like so: {ANSWERED}\n{ANSWERED}"},
         {"id": 1, "output": f"{ANSWERED}\nQuestion: Which is red?\n<answer>pear</answer>"},
+        {"question": "Which is red", "output": f"{PROMPT}User:Which is red?\nAssistant: {ANSWERED}"},
         {"id": 1, "output": ANSWERED + SEARCHED},
         {"id": 1, "output": ANSWERED.replace("information", "documents").replace("think", "refine")},
     ],
