@@ -1,6 +1,7 @@
 """Answer the searches of many traces at once, exactly as a replay of those traces will."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 import pandas as pd
@@ -13,7 +14,7 @@ from asq_datasets.agents.trace import Frame, Trace
 from asq_datasets.collection.base import Collection
 from asq_datasets.errors import AsqError
 from asq_datasets.pipelines.rankings import as_ids, ranked
-from asq_datasets.pipelines.stages import run_stages, stages_of
+from asq_datasets.pipelines.stages import run_stages, stages_of, uses_trace
 from asq_datasets.pipelines.store import storing
 
 Found = list[list[Document]]
@@ -33,9 +34,9 @@ class Searcher:
         titles: bool,
         context: bool,
     ) -> None:
-        self._stages, self._collection = stages_of(pipeline, k), collection
+        self._stages, self._collection = cache(partial(stages_of, pipeline, k)), collection
         self._k, self._chars, self._titles = k, chars, titles
-        self._context = context or any(getattr(stage.transformer, "uses_trace", False) for stage in self._stages)
+        self._context = context or uses_trace(pipeline)
         self._faults = 0
 
     def __call__(self, traces: list[Trace]) -> Sequence[Found | Fault]:
@@ -44,7 +45,7 @@ class Searcher:
         try:
             # Thousands of small batches would each leave a file, and their keys would pile up in memory.
             with storing(False):
-                results = run_stages(self._stages, topics)
+                results = run_stages(self._stages(int(topics["step"].max()) if self._context else None), topics)
         except Exception as error:
             if len(traces) > 1:
                 return [self([trace])[0] for trace in traces]

@@ -57,8 +57,11 @@ class DropSeen(pt.Transformer):
         return DropSeen(min(k, self.k or k))
 
     def depth_read(self, steps: int) -> int:
-        """The last search may have to pass over all that the earlier ones showed."""
-        return (self.k or 0) * steps
+        """The last search may have to pass over all that the earlier ones showed.
+
+        PISA's choice among ties depends on the depth, so ordinary traces all get the same one.
+        """
+        return max(100, (self.k or 0) * steps)
 
     def transform(self, results: pd.DataFrame) -> pd.DataFrame:
         pt.validate.columns(results, includes=["trace", "step", "docno", "rank"])

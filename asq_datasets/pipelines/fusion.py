@@ -11,7 +11,7 @@ from asq_datasets.collection.base import Collection
 from asq_datasets.errors import AsqError, at_least_one
 from asq_datasets.pipelines.catalogue import PipelineLike, default_pipeline, describe, named_pipelines
 from asq_datasets.pipelines.rankings import as_ids, ranked, slot
-from asq_datasets.pipelines.stages import run_stages, stages_of
+from asq_datasets.pipelines.stages import run_stages, stages_of, uses_trace
 
 
 def fusion(
@@ -53,7 +53,7 @@ class Fusion(pt.Transformer):
 
     @property
     def uses_trace(self) -> bool:
-        return any(getattr(s.transformer, "uses_trace", False) for member in self.members for s in stages_of(member))
+        return any(map(uses_trace, self.members))
 
     @property
     def share_key(self) -> Hashable:

@@ -32,6 +32,10 @@ def stages_of(pipeline: pt.Transformer, k: int | None = None, steps: int | None 
     return stages
 
 
+def uses_trace(pipeline: pt.Transformer) -> bool:
+    return any(getattr(stage.transformer, "uses_trace", False) for stage in stages_of(pipeline))
+
+
 def run_stages(stages: Sequence[Stage], frame: pd.DataFrame) -> pd.DataFrame:
     for stage in stages:
         frame = run_stage(stage, frame)

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from asq_datasets.errors import AsqError
 from asq_datasets.pipelines.rankings import ranked, slot
-from asq_datasets.pipelines.stages import Stage, run_stage, run_stages, stages_of
+from asq_datasets.pipelines.stages import Stage, run_stage, run_stages, stages_of, uses_trace
 from asq_datasets.pipelines.stored import StoredRetriever
 from asq_datasets.traces.traces import Traces
 
@@ -48,10 +48,6 @@ def topics_of(traces: Traces, *, context: bool) -> pl.DataFrame:
         question=traces.columns("query")["query"].gather(topics["row"]),
         thought=written.forward_fill().over("row", "iteration"),  # Several calls can follow one thought.
     )
-
-
-def uses_trace(pipeline: pt.Transformer) -> bool:
-    return any(getattr(stage.transformer, "uses_trace", False) for stage in stages_of(pipeline))
 
 
 def retrieve(

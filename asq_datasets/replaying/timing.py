@@ -5,9 +5,9 @@ from time import perf_counter
 import numpy as np
 import pyterrier as pt
 
-from asq_datasets.pipelines.stages import stages_of
+from asq_datasets.pipelines.stages import stages_of, uses_trace
 from asq_datasets.pipelines.store import storing
-from asq_datasets.replaying.retrieval import Plan, batches, topics_of, uses_trace
+from asq_datasets.replaying.retrieval import Plan, batches, topics_of
 from asq_datasets.traces.traces import Traces
 
 SECONDS = 2.0

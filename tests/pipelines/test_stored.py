@@ -61,7 +61,7 @@ def test_a_reranker_that_drops_pairs_is_refused():
 
 def test_drop_seen_asks_only_for_the_depth_that_the_longest_trace_needs(sample):
     bm25 = asq.pipeline("tantivy", sample.collection)
-    assert stages_of(bm25 >> asq.DropSeen(), 3, steps=4)[0].transformer.depth == 12
+    assert stages_of(bm25 >> asq.DropSeen(), 3, steps=40)[0].transformer.depth == 120
     hidden = pt.apply.generic(bm25.transform)
     report = asq.replay(sample, {"pushed": bm25 >> asq.DropSeen(), "whole": hidden >> asq.DropSeen()})
     assert report.rankings("pushed").equals(report.rankings("whole"))
