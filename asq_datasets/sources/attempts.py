@@ -38,15 +38,19 @@ def last_attempts(
         rows = rows.with_row_index("line").filter(pl.col("row").is_in(suspects)).sort("row", "line")
         return _number_runs(rows.join(expected, on="row", how="left", maintain_order="left"), restarts)
 
+    plain = queries.filter(~pl.col("row").is_in(suspects))
     restarts = (_EARLIER, _EARLIER | _APART, _EARLIER | _APART | _EQUAL)
     thought_runs = runs(thoughts, attempts.select("row", expected=pl.concat_list("attempts")), *restarts)
     # The last thought follows the last search, so an attempt whose thoughts end at iteration 0 made no search.
     went_on = (
-        thought_runs.filter(pl.col("runs").is_not_null() & (_ITERATION > 0))
+        thought_runs.filter(pl.col("runs").is_not_null() & (_ITERATION > 0) & _thinks_last(plain, thoughts))
         .group_by("row")
         .agg(searched=pl.col("run").n_unique().cast(pl.Int64), last_searched=pl.col("is_last").any())
     )
     plan = attempts.join(went_on, on="row", how="left")
+    if plain.select("row", "iteration").is_duplicated().any():
+        # This agent makes several calls in an iteration, so only ranks that start again can confirm a rerun there.
+        restarts = (*restarts[:2], restarts[1] | (_EQUAL & pl.col("row").is_in(documents["row"].unique().implode())))
     query_runs = runs(queries, plan.select("row", expected=pl.concat_list("attempts", "searched")), *restarts)
     plan = plan.join(query_runs.select("row", "runs").unique(), on="row", how="left")
     silent = plan.filter((pl.col("runs") < pl.col("attempts")) & ~pl.col("last_searched"))["row"].implode()
@@ -68,6 +72,13 @@ def last_attempts(
         keep(thoughts, thought_runs, is_clear),
         unclear,
     )
+
+
+def _thinks_last(queries: pl.DataFrame, thoughts: pl.DataFrame) -> bool:
+    """Whether this agent has a thought after its last search, in all but 1% of these traces."""
+    searched, thought = (rows.group_by("row").agg(_ITERATION.max()) for rows in (queries, thoughts))
+    ends = searched.join(thought, on="row", suffix=" thought")
+    return bool(len(ends.filter(pl.col("iteration thought") <= _ITERATION)) <= 0.01 * len(ends))
 
 
 def _number_runs(rows: pl.DataFrame, restarts: tuple[pl.Expr, ...]) -> pl.DataFrame:

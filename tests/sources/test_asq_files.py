@@ -134,3 +134,22 @@ def test_a_broken_file_names_its_line_and_leaves_nothing_cached(tmp_path, home, 
     with pytest.raises(asq.AsqError, match=message):
         asq.load(folder)
     assert not list((home / "traces").iterdir())
+
+
+def test_two_calls_in_an_iteration_are_not_taken_for_two_attempts(tmp_path):
+    folder = write_subset(
+        tmp_path,
+        answers=[("once", "yes"), ("q", ""), ("q", "yes")],
+        iter_queries=[(qid, 0, query) for qid in ("once", "q") for query in ("one", "two")],
+    )
+    assert asq.load(folder)["q"]["flags"] == ["attempts cannot be told apart"]
+
+
+def test_thoughts_attribute_no_search_for_an_agent_that_may_end_without_one(tmp_path):
+    folder = write_subset(
+        tmp_path,
+        answers=[("once", "yes"), ("q", ""), ("q", "yes")],
+        iter_queries=[("once", 0, "one"), ("q", 0, "whose?")],
+        thoughts=[("once", 0, "thought"), *(("q", n, "thought") for n in (0, 1, 0))],
+    )
+    assert asq.load(folder)["q"]["flags"] == ["attempts cannot be told apart"]
