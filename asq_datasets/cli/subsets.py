@@ -15,7 +15,8 @@ def add(commands: Any) -> None:
 
     parser = options.command(commands, "show", _show, "Audit a subset, or print one of its traces.")
     options.add_subset(parser)
-    parser.add_argument("qid", nargs="?", metavar="QID", help="the trace to print")
+    # With nargs="?", argparse before Python 3.12 refuses a QID that follows an option.
+    parser.add_argument("qid", metavar="[QID]", help="the trace to print").required = False
     options.add_format(parser)
 
 

@@ -13,7 +13,7 @@ from asq_datasets.files.cache import StrPath
 from asq_datasets.files.repository import Repository
 from asq_datasets.sources import built, journal, log, release
 from asq_datasets.sources.source import Source, convert
-from asq_datasets.traces.schema import conform, judged
+from asq_datasets.traces.schema import conform, judged, tidied
 from asq_datasets.traces.traces import Traces
 
 if TYPE_CHECKING:
@@ -142,11 +142,11 @@ def _from_dataset(dataset: "datasets.Dataset | datasets.DatasetDict") -> Traces:
         dataset = datasets.concatenate_datasets(list(dataset.values()))
     if not isinstance(dataset, datasets.Dataset):
         raise AsqError(f"Cannot load a {type(dataset).__name__}. Give a config name, a path or a datasets.Dataset.")
-    table = conform(dataset.with_format("arrow")[:])
+    table = tidied(conform(dataset.with_format("arrow")[:]))
     traces = Traces(table, dataset.config_name or "dataset")
-    if traces.columns("qid")["qid"].is_duplicated().any():
-        raise AsqError("The data set has several rows with one qid. Load each subset on its own.")
     if dataset.description.startswith('{"collection"'):
+        if "\n" in dataset.description:  # `datasets` joins the descriptions of what it concatenates.
+            raise AsqError("The data set joins several subsets. Load each on its own, and give replay the list.")
         origin = json.loads(dataset.description)
         collection = open_collection(origin["collection"]) if origin["collection"] else None
         return replace(traces, collection=collection, info=origin["info"])

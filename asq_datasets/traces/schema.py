@@ -84,6 +84,30 @@ def conform(table: pa.Table) -> pa.Table:
     return table
 
 
+def tidied(table: pa.Table) -> pa.Table:
+    """Make rows from outside safe to score: a judgement given twice counts once, and no thoughts are an empty list."""
+    judgements = pl.DataFrame(table.select(["qid", "qrels"])).with_columns(
+        pl.col("qrels").list.unique(maintain_order=True)
+    )
+    flat = judgements.filter(pl.col("qrels").list.len() > 0).explode("qrels").unnest("qrels")
+    if table["qid"].null_count:
+        raise AsqError("A row of the data set has no qid. Give every trace one.")
+    if judgements["qid"].is_duplicated().any():
+        raise AsqError("The data set has several rows with one qid. Load each subset on its own.")
+    unclear = flat.filter(pl.struct("qid", "docno").is_duplicated() | pl.any_horizontal(pl.all().is_null()))
+    if len(unclear):
+        qid, docno, _ = unclear.row(0)
+        raise AsqError(f"Trace {qid} needs exactly one label for the document {docno!r}. Mend its qrels.")
+    table = table.set_column(SCHEMA.names.index("qrels"), "qrels", judgements.to_arrow()["qrels"])
+    frames = pc.list_flatten(table["frames"])
+    fields = {name: pc.struct_field(frames, name) for name in FRAME.names}
+    if fields["thoughts"].null_count:
+        fields["thoughts"] = fields["thoughts"].fill_null(pa.scalar([], _STRINGS))
+        lengths = pc.list_value_length(table["frames"]).to_numpy()
+        table = table.set_column(SCHEMA.names.index("frames"), "frames", frame_lists(lengths, fields))
+    return conform(table)
+
+
 def from_rows(rows: Iterable[Mapping[str, Any]]) -> pa.Table:
     """A table of traces from dictionaries; fields may be left out."""
     filled = [{**row, "frames": [{"thoughts": [], **frame} for frame in row["frames"]]} for row in rows]

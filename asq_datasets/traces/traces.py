@@ -42,6 +42,9 @@ class Traces:
         trace: dict[str, Any] = self.table.slice(row, 1).to_pylist()[0]
         return trace
 
+    def __contains__(self, qid: object) -> bool:
+        return bool(pc.index(self.table["qid"], str(qid)).as_py() >= 0)
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for batch in self.table.to_batches(1_000):
             yield from batch.to_pylist()
@@ -91,7 +94,7 @@ class Traces:
 
     def split(self, split: str) -> "Traces":
         """The traces of `train`, `validation`, `test`, `all`, or several joined by `+`."""
-        if split == "all":
+        if (split := str(split)) == "all":  # It may be a datasets.Split.
             return self
         offered = SPLITS[:1] if self.is_log else SPLITS
         names = [name.strip() for name in split.split("+")]

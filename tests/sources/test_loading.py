@@ -1,6 +1,7 @@
 import hashlib
 import os
 
+import datasets
 import pytest
 from builders import write_collection, write_subset
 
@@ -91,3 +92,28 @@ def test_edited_files_are_never_answered_from_the_cache(tmp_path):
     edit(collection / "corpus.jsonl", "lemon", "melon")
     edit(collection / "corpus.jsonl", "apple", "lemon")
     assert recall() == 0
+
+
+def own_dataset(*labels):
+    qrels = [{"docno": 7, "label": label} for label in labels]
+    return datasets.Dataset.from_list([{"qid": 1, "frames": [{"query": "a", "docnos": [7]}], "qrels": qrels}])
+
+
+def test_a_users_data_set_counts_a_repeated_judgement_once():
+    loaded = asq.load(own_dataset(1, 1))
+    assert asq.replay(loaded).summary.loc["logged", ["SessionDCG", "nDCG@1"]].tolist() == [1, 1]
+    assert "1" in loaded
+    assert loaded["1"]["frames"][0]["thoughts"] == []
+    with pytest.raises(asq.AsqError, match="exactly one label for the document '7'"):
+        asq.load(own_dataset(1, 0))
+
+
+def test_subsets_joined_into_one_data_set_are_refused(sample):
+    parts = [sample.split(datasets.Split.TEST).to_dataset(), asq.load(own_dataset(1)).to_dataset()]
+    with pytest.raises(asq.AsqError, match="joins several subsets"):
+        asq.load(datasets.concatenate_datasets(parts))
+
+
+def test_show_takes_the_qid_after_an_option(cli):
+    status, out, _ = cli("show", "sample", "--split", "all", "q7")
+    assert (status, out.split()[:2]) == (0, ["Trace", "q7"])
