@@ -3,6 +3,7 @@
 import difflib
 import importlib
 from collections.abc import Iterable
+from numbers import Integral
 from types import ModuleType
 
 
@@ -13,7 +14,8 @@ class AsqError(ValueError):
 def unknown(kind: str, name: str, known: Iterable[str], hint: str = "") -> AsqError:
     """The error for a mistyped name, with the nearest real ones."""
     names = sorted(known)
-    near = difflib.get_close_matches(name, names, n=3, cutoff=0.6)
+    folded = {known_name.lower(): known_name for known_name in names}
+    near = [folded[match] for match in difflib.get_close_matches(str(name).lower(), folded, n=3, cutoff=0.6)]
     offer = f"Did you mean {' or '.join(near)}?" if near else f"Known: {', '.join(names[:20]) or 'none'}."
     return AsqError(f"Unknown {kind} {name!r}. {offer} {hint}".strip())
 
@@ -31,5 +33,7 @@ def require(module: str, extra: str) -> ModuleType:
 def at_least_one(**values: int | None) -> None:
     """Refuse counts such as `k=0`; None stands for a default."""
     for name, value in values.items():
+        if not isinstance(value, Integral | None):
+            raise AsqError(f"{name} must be a whole number, not {value!r}.")
         if value is not None and value < 1:
             raise AsqError(f"{name} must be at least 1, not {value}.")

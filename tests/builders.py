@@ -66,3 +66,16 @@ class Lookup(pt.Transformer):
             for rank, docno in enumerate(self.rankings.get(topic["query"], []))
         ]
         return pd.DataFrame(rows, columns=[*topics.columns, "docno", "rank", "score"])
+
+
+class Unseen(pt.Transformer):
+    """Drops what it has ever passed on for a trace: state that no new run resets."""
+
+    def __init__(self):
+        self.seen = set()
+
+    def transform(self, results):
+        pairs = list(zip(results["qid"].str.split("_iter=").str[0], results["docno"], strict=True))
+        kept = results[[pair not in self.seen for pair in pairs]]
+        self.seen.update(pairs)
+        return kept

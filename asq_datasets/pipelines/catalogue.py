@@ -17,7 +17,7 @@ import pyterrier as pt
 from asq_datasets.collection.catalogue import CollectionLike, open_collection
 from asq_datasets.errors import AsqError, unknown
 from asq_datasets.files.cache import stamp
-from asq_datasets.pipelines.stages import stages_of
+from asq_datasets.pipelines.stages import is_ours, stages_of
 
 PipelineLike: TypeAlias = pt.Transformer | str
 Pipelines: TypeAlias = Mapping[str, PipelineLike] | Sequence[PipelineLike] | PipelineLike
@@ -99,7 +99,7 @@ def named_pipelines(pipelines: Pipelines | None, collection: CollectionLike | No
 
 def with_names(pipelines: Any) -> dict[str, Any]:
     if pipelines is None or isinstance(pipelines, Mapping):
-        return dict(pipelines or {})
+        return {str(name): given for name, given in (pipelines or {}).items()}
     given = list(pipelines) if isinstance(pipelines, list | tuple) else [pipelines]
     return {p if isinstance(p, str) else f"pipeline {n}": p for n, p in enumerate(given, start=1)}
 
@@ -107,8 +107,7 @@ def with_names(pipelines: Any) -> dict[str, Any]:
 def describe(transformer: pt.Transformer) -> str:
     """The settings of a built-in. Other stages go by their class alone, since a repr may hold a key or a path."""
     parts = [stage.transformer for stage in stages_of(transformer)]
-    known = [isinstance(p, pt.RankCutoff) or type(p).__module__.startswith("asq_datasets.") for p in parts]
-    return " >> ".join(repr(p) if ours else type(p).__name__ for p, ours in zip(parts, known, strict=True))
+    return " >> ".join(repr(part) if is_ours(part) else type(part).__name__ for part in parts)
 
 
 def _checked(found: Any, name: str, /) -> pt.Transformer:

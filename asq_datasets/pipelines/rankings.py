@@ -19,6 +19,8 @@ def ranked(results: pd.DataFrame, qids: pl.Series, depth: int | None, id_column:
     order = "rank" if "rank" in results or "score" not in results else "score"
     if missing := [name for name in ("qid", id_column, order) if name not in results]:
         raise AsqError(f"its results lack the column {missing[0]!r}; they have {list(results.columns)}")
+    if doubled := {"qid", id_column, "rank", "score"}.intersection(results.columns[results.columns.duplicated()]):
+        raise AsqError(f"its results have the column {min(doubled)!r} twice")
     rows = pl.DataFrame(
         {
             "qid": as_ids(results["qid"]),
@@ -49,8 +51,8 @@ def slot(group: str) -> pl.Expr:
 
 def as_ids(values: pd.Series) -> pl.Series:
     """Ids as strings. pandas turns integer ids into floats at the first missing value, so 7.0 is "7"."""
-    if pd.api.types.is_float_dtype(values):
-        values = values.convert_dtypes()
+    if pd.api.types.infer_dtype(values) in {"floating", "mixed-integer-float"}:
+        values = values.infer_objects().convert_dtypes()
     return pl.Series(pa.array(values.astype("string"), pa.large_string()))
 
 

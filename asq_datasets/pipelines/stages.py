@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import pandas as pd
 import pyterrier as pt
 
+_SEVERAL = (pt.Compose, type(pt.Transformer.identity() ** pt.Transformer.identity()))  # `**` has no public class.
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -32,10 +34,6 @@ def stages_of(pipeline: pt.Transformer, k: int | None = None, steps: int | None 
     return stages
 
 
-def uses_trace(pipeline: pt.Transformer) -> bool:
-    return any(getattr(stage.transformer, "uses_trace", False) for stage in stages_of(pipeline))
-
-
 def run_stages(stages: Sequence[Stage], frame: pd.DataFrame) -> pd.DataFrame:
     for stage in stages:
         frame = run_stage(stage, frame)
@@ -45,6 +43,26 @@ def run_stages(stages: Sequence[Stage], frame: pd.DataFrame) -> pd.DataFrame:
 def run_stage(stage: Stage, frame: pd.DataFrame) -> pd.DataFrame:
     """Many re-rankers fail on an empty frame, and a stage may edit its input, which a sibling also reads."""
     return stage.transformer.transform(frame.copy()) if len(frame) else frame
+
+
+def uses_trace(pipeline: pt.Transformer) -> bool:
+    """Whether any part asks for the trace's columns, also inside PyTerrier's operators."""
+    sides = (
+        pipeline if isinstance(pipeline, _SEVERAL) else [getattr(pipeline, side, None) for side in ("left", "right")]
+    )
+    inside = any(uses_trace(side) for side in sides if isinstance(side, pt.Transformer))
+    return inside or bool(getattr(pipeline, "uses_trace", False))
+
+
+def is_ours(transformer: pt.Transformer) -> bool:
+    return isinstance(transformer, pt.RankCutoff) or type(transformer).__module__.startswith("asq_datasets.")
+
+
+def may_keep_state(pipeline: pt.Transformer) -> bool:
+    """Only a user's own stage can, which a fusion may hold as a member."""
+    return any(
+        not is_ours(part) or any(map(may_keep_state, getattr(part, "members", ()))) for part in _flatten(pipeline)
+    )
 
 
 def _flatten(pipeline: pt.Transformer) -> list[pt.Transformer]:

@@ -89,6 +89,8 @@ class StoredReranker(pt.Transformer):
 
     def transform(self, results: pd.DataFrame) -> pd.DataFrame:
         pt.validate.result_frame(results, extra_columns=["query"])
+        if results["query"].hasnans:  # PyTerrier's `+` gives no query to what only its right side found.
+            results = results.assign(query=results["query"].fillna(results.groupby("qid")["query"].transform("first")))
         pairs = pl.DataFrame({"key": as_ids(results["query"]).fill_null(""), "docno": as_ids(results["docno"])})
         store = open_store(self.share_key)
         known = store.get(pairs["key"].unique()).explode("docno", "score")

@@ -11,7 +11,7 @@ from asq_datasets.replaying import statistics
 from asq_datasets.replaying.organic import organic, paged
 from asq_datasets.replaying.retrieval import RUN, retrieve
 from asq_datasets.replaying.scoring import score
-from asq_datasets.replaying.validity import mean_over_traces
+from asq_datasets.replaying.validity import UNREPEATABLE, mean_over_traces
 
 if TYPE_CHECKING:
     from asq_datasets.replaying.report import Report
@@ -55,6 +55,8 @@ def assessability(report: "Report") -> pd.DataFrame:
 def organic_means(report: "Report") -> pd.DataFrame:
     if not report.pipelines:
         raise AsqError("Only a pipeline can be run on the human questions. Replay one.")
+    if report.unrepeatable:
+        raise AsqError(f"The pipeline {report.unrepeatable[0]!r} cannot be run on the questions. {UNREPEATABLE}")
     questions, k, steps = organic(report.population), report.k, report.traces.search_counts
 
     def runs(chosen: np.ndarray, depth: int) -> dict[str, pl.DataFrame]:
@@ -72,6 +74,9 @@ def organic_means(report: "Report") -> pd.DataFrame:
     # Budgets are rounded up to a power of 4, so that one long loop does not make every question's ranking deep.
     pages = 4 ** np.ceil(np.log2(steps) / 2).astype(int)
     at_k = runs(np.ones(len(steps), bool), k)
+    for name, run in at_k.items():
+        if run.is_empty():
+            raise AsqError(f"The pipeline {name!r} returned nothing for any human question, as a saved run would.")
     deep = [runs(pages == size, int(size) * k) for size in np.unique(pages)]
     rows = []
     for name in report.pipelines:

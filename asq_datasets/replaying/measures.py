@@ -1,6 +1,7 @@
 """Trace measures. R is the relevant set, U the union of the trace's rankings, j the step and i the rank (both from 1),
 and g the label at a relevant document's first sighting in the trace."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -125,6 +126,8 @@ def parse_measures(measures: Iterable[Measure | str] | Measure | str | None, k: 
 def _parse(given: Measure | str, k: int) -> Measure:
     if isinstance(given, TraceMeasure):
         return given
+    if not isinstance(given, ir_measures.Measure | str):
+        raise AsqError(f"{given!r} is not a measure. Give one such as EvidenceRecall or nDCG@3, or its name.")
     if given in TRACE_MEASURES:
         return TRACE_MEASURES[str(given)]
     try:
@@ -135,6 +138,7 @@ def _parse(given: Measure | str, k: int) -> Measure:
         raise unknown("measure", str(given), [*TRACE_MEASURES, *ir_measures.measures.registry]) from None
     except (AssertionError, ValueError, TypeError) as error:
         reason = "it needs a cut-off, as in P@3" if "param cutoff" in str(error) else " ".join(str(error).split())
+        reason = re.sub(r"invalid param (\w+)=<object .*", r"it needs the parameter \1", reason)
         raise AsqError(f"ir_measures cannot compute {given}: {reason}") from None
     cutoff = measure.params.get("cutoff", 1)
     if not 1 <= cutoff <= k:

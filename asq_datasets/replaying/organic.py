@@ -12,7 +12,7 @@ from asq_datasets.traces.schema import SCHEMA, frame_lists
 
 
 def organic(chosen: Population) -> Population:
-    """The same traces, each with one search: its question."""
+    """The same traces, each with one search: its question, under the id `<qid>_iter=0`."""
     table = chosen.traces.table
     if missing := table["query"].null_count:
         raise AsqError(
@@ -22,7 +22,7 @@ def organic(chosen: Population) -> Population:
     ones = np.ones(len(table), np.int64)
     frames = frame_lists(ones, {"iteration": pa.array(ones - 1), "query": table["query"]})
     table = table.set_column(SCHEMA.names.index("frames"), SCHEMA.field("frames"), frames)
-    return replace(chosen, traces=replace(chosen.traces, table=table))
+    return replace(chosen, traces=replace(chosen.traces, table=table, info={**chosen.traces.info, "organic": True}))
 
 
 def paged(run: pl.DataFrame, steps: np.ndarray, k: int) -> pl.DataFrame:

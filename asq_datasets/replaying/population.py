@@ -55,6 +55,7 @@ def population(traces: Traces, *, limit: int | None = None, seed: int = 0, need_
 def _judged_by_clicks(traces: Traces) -> Traces:
     """Without ClueWeb22, a result is relevant if its URL's hash is that of a clicked page."""
     as_qrel = pl.struct(docno=pl.element(), label=pl.lit(1, pl.Int32))
-    qrels = traces.columns("clicks").select(pl.col("clicks").list.eval(as_qrel)).to_arrow()["clicks"]
+    clicks = pl.col("clicks").list.unique(maintain_order=True)
+    qrels = traces.columns("clicks").select(clicks.list.eval(as_qrel)).to_arrow()["clicks"]
     field: pa.Field = SCHEMA.field("qrels")
     return replace(traces, table=traces.table.set_column(SCHEMA.names.index("qrels"), field, qrels.cast(field.type)))

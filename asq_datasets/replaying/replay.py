@@ -1,6 +1,7 @@
 """`replay`: agents' searches through any pipelines, scored beside the logged rankings."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, overload
 
 import numpy as np
@@ -8,12 +9,14 @@ import polars as pl
 
 from asq_datasets.errors import AsqError, at_least_one
 from asq_datasets.pipelines.catalogue import Pipelines, named_pipelines
+from asq_datasets.pipelines.stages import may_keep_state, uses_trace
 from asq_datasets.replaying.agents import Reports
 from asq_datasets.replaying.measures import Measure, Novelty, parse_measures
 from asq_datasets.replaying.population import Population, population
 from asq_datasets.replaying.report import LOGGED, Report
 from asq_datasets.replaying.retrieval import logged_run, retrieve
 from asq_datasets.replaying.scoring import score
+from asq_datasets.replaying.validity import UNREPEATABLE, remembers
 from asq_datasets.traces.traces import Traces
 
 Measures = Iterable[Measure | str] | Measure | str
@@ -46,9 +49,9 @@ def replay(  # type: ignore[misc]
         context: Also pass `trace`, `step`, `question` and `thought` to every pipeline.
         scheduler: The address of a Dask scheduler to spread retrieval over.
     """
-    at_least_one(k=k, limit=limit)
+    at_least_one(limit=limit)
     subsets = by_name(traces)
-    k = k or default_depth(subsets.values())
+    k = chosen_depth(k, subsets.values())
     given = None if measures is None else parse_measures(measures, k)
     chosen: dict[str, list[Measure]] = {
         name: ([Novelty] if t.is_log else parse_measures(None, k)) if given is None else given
@@ -59,6 +62,8 @@ def replay(  # type: ignore[misc]
         for name, subset in subsets.items()
     }
     reports = {name: _replay(populations[name], pipelines, k, chosen[name], context, scheduler) for name in subsets}
+    for earlier, later in pairwise(reports.values()):
+        _check_forgotten(earlier, later)
     return reports[traces.name] if isinstance(traces, Traces) else Reports(reports)
 
 
@@ -75,6 +80,18 @@ def by_name(traces: Traces | Sequence[Traces] | Mapping[str, Traces]) -> dict[st
     names = list(traces) if isinstance(traces, Mapping) else [subset.name for subset in subsets]
     numbered = (name if names.count(name) == 1 else f"{name} ({n})" for n, name in enumerate(names, start=1))
     return dict(zip(numbered, subsets, strict=True))
+
+
+def only(traces: Traces) -> Traces:
+    if not isinstance(traces, Traces):
+        raise AsqError(f"Expected one subset's Traces, not a {type(traces).__name__}. Get them from asq.load().")
+    return traces
+
+
+def chosen_depth(k: int | None, subsets: Iterable[Traces]) -> int:
+    """A plain int, as ir_measures refuses NumPy's."""
+    at_least_one(k=k)
+    return int(k or default_depth(subsets))
 
 
 def default_depth(subsets: Iterable[Traces]) -> int:
@@ -131,6 +148,16 @@ def _replay(
     runs |= checked_runs(chosen, transformers, k, context=context, scheduler=scheduler)
     scores = {name: score(traces, run, measures, k) for name, run in runs.items()}
     return Report(chosen, k, measures, scores, transformers, no_logged, context, scheduler)
+
+
+def _check_forgotten(earlier: Report, later: Report) -> None:
+    """Subsets share their ids, so a pipeline that keeps state by id would carry one agent's searches into another's."""
+    if len({traces.collection and traces.collection.id for traces in (earlier.traces, later.traces)}) > 1:
+        return
+    for name, pipeline in later.pipelines.items():
+        runs, context = (earlier.scores[name].judged, later.scores[name].judged), later.context or uses_trace(pipeline)
+        if may_keep_state(pipeline) and remembers(*runs, context=context):
+            raise AsqError(f"The pipeline {name!r} cannot be replayed on several subsets at once. {UNREPEATABLE}")
 
 
 def _check_ids(traces: Traces, run: pl.DataFrame, who: str) -> None:

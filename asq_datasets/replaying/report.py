@@ -12,10 +12,11 @@ import pyterrier as pt
 from asq_datasets.display import Displayed
 from asq_datasets.errors import AsqError, unknown
 from asq_datasets.pipelines.catalogue import describe
+from asq_datasets.pipelines.stages import may_keep_state
 from asq_datasets.replaying.measures import Measure
 from asq_datasets.replaying.population import Population
 from asq_datasets.replaying.scoring import Scores
-from asq_datasets.replaying.validity import departures, first_and_later, mean_over_traces, overlap
+from asq_datasets.replaying.validity import departures, first_and_later, mean_over_traces, overlap, repeats
 from asq_datasets.traces.traces import Traces
 
 LOGGED = "logged"
@@ -165,6 +166,13 @@ class Report(Displayed):
         from asq_datasets.replaying.assessing import organic_agreement
 
         return organic_agreement(self)
+
+    @cached_property
+    def unrepeatable(self) -> list[str]:
+        """The pipelines that rank a trace otherwise the second time, so that a second run says nothing of the first."""
+        options = {"context": self.context, "id_column": self.population.id_column}
+        suspects = {name: pipeline for name, pipeline in self.pipelines.items() if may_keep_state(pipeline)}
+        return [name for name, p in suspects.items() if not repeats(self.scores[name].judged, p, **options)]
 
     def rankings(self, name: str) -> pd.DataFrame:
         """One row's results: `qid`, `trace`, `step`, `docno` and `rank` (from 0, as in PyTerrier)."""

@@ -37,6 +37,8 @@ def topics_of(traces: Traces, *, context: bool) -> pl.DataFrame:
     """`qid`, `query`, `trace` and `step`; with `context`, also `question` and `thought`."""
     topics = traces.search_table("query", *(["iteration", "thoughts"] if context else []), ids=True)
     topics = topics.cast({"step": pl.Int64})
+    if traces.info.get("organic"):  # Under the first search's id, a run or cache read by id would answer that search.
+        topics = topics.with_columns(qid=pl.col("trace") + "_iter=0")
     if not context:
         return topics.select("qid", "query", "trace", "step")
     written = pl.when(pl.col("thoughts").list.len() > 0).then(pl.col("thoughts").list.join("\n"))

@@ -1,14 +1,24 @@
 """How far a replay can be trusted: later queries were written after reading the logged results, not the pipeline's."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyterrier as pt
 
 from asq_datasets.replaying.judging import Judged
 from asq_datasets.replaying.measures import Measure, TraceMeasure
+from asq_datasets.replaying.retrieval import retrieve, topics_of
 from asq_datasets.replaying.scoring import Scores
+
+UNREPEATABLE = (
+    "It ranks otherwise when it gets a trace a second time: reset its state at each trace's first step, "
+    "and fix any random seed."
+)
+_PROBED_TRACES = 20
+_MAY_DIFFER = 0.25  # Rounding can swap near ties.
 
 
 def overlap(first: Judged, second: Judged) -> np.ndarray:
@@ -32,6 +42,26 @@ def departures(judged: Judged, logged: Judged) -> np.ndarray:
     rows, at = np.unique(judged.rows[differs], return_index=True)
     first[rows] = judged.steps[differs][at]
     return first
+
+
+def repeats(judged: Judged, pipeline: pt.Transformer, **options: Any) -> bool:
+    """Whether a few traces get the same rankings again."""
+    few = next(judged.traces.batches(_PROBED_TRACES))
+    before = judged.run.filter(pl.col("search") < few.search_counts.sum())
+    again = retrieve(few, {"again": pipeline}, judged.k, **options)["again"]
+    return bool((departures(Judged(few, again, judged.k), Judged(few, before, judged.k)) > 0).mean() <= _MAY_DIFFER)
+
+
+def remembers(earlier: Judged, later: Judged, *, context: bool) -> bool:
+    """Whether first searches that are the same in two subsets got other rankings, as `repeats` counts them."""
+
+    def firsts(judged: Judged) -> pl.DataFrame:
+        topics = topics_of(judged.traces, context=context).with_row_index("search").filter(pl.col("step") == 1)
+        return topics.join(judged.run.group_by("search").agg("docno"), on="search", how="left").drop("search")
+
+    before, after = firsts(earlier), firsts(later)
+    both = before.join(after, on=before.drop("docno").columns, nulls_equal=True)
+    return bool(both["docno"].ne_missing(both["docno_right"]).sum() > _MAY_DIFFER * len(both))
 
 
 def first_and_later(scores: Mapping[str, Scores], measures: list[Measure]) -> pd.DataFrame:

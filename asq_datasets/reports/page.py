@@ -14,7 +14,7 @@ from asq_datasets.errors import AsqError, at_least_one
 from asq_datasets.files.cache import StrPath, write_text
 from asq_datasets.pipelines.catalogue import Pipelines, with_names
 from asq_datasets.replaying.measures import EvidenceRecall, Measure, Novelty
-from asq_datasets.replaying.replay import by_name, replay
+from asq_datasets.replaying.replay import only, replay
 from asq_datasets.replaying.report import LOGGED, Report
 from asq_datasets.reports import charts
 from asq_datasets.reports.explorer import as_json, explorer
@@ -39,8 +39,7 @@ def write_report(
 
     The other arguments are those of `scorecard`.
     """
-    by_name([traces])
-    at_least_one(traces=len(traces))
+    at_least_one(traces=len(only(traces)))
     path = Path(out).expanduser()
     if path.suffix.lower() not in {".html", ".htm"} or path.is_dir():
         raise AsqError(f"The report is one page, so give it a file name that ends in .html, not {path}.")
@@ -51,13 +50,12 @@ def write_report(
     elif named:
         report = replay(traces, named, k=k, measures=[Novelty], seed=seed, **options)
     # Without logged rankings, the analyses read what the first pipeline finds, for every search.
-    replayed = report if report and not traces.logged_depth and report.traces.collection else None
+    reading: dict[str, Any] = {}
+    if report and not traces.logged_depth and traces.collection:
+        usable = (pipeline for name, pipeline in report.pipelines.items() if name not in report.unrepeatable)
+        reading = next(({"pipeline": pipeline, "k": report.k} for pipeline in usable), {})
     analysed = traces.sample(options.get("limit") or len(traces), seed=seed)
-    analysis = (
-        analyze(analysed, pipeline=next(iter(replayed.pipelines.values())), k=replayed.k)
-        if replayed
-        else analyze(analysed)
-    )
+    analysis = analyze(analysed, **reading)
     tables = analysis.tables()
     shown = explorer(traces, report, seed)
     environment = jinja2.Environment(

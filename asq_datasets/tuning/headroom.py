@@ -8,6 +8,7 @@ import pyterrier as pt
 from scipy import sparse
 
 from asq_datasets.pipelines.rankings import slot
+from asq_datasets.pipelines.stages import stages_of, uses_trace
 from asq_datasets.replaying.judging import Judged
 from asq_datasets.replaying.measures import Measure, TraceMeasure
 from asq_datasets.replaying.population import Population
@@ -20,6 +21,10 @@ _TRACES_AT_ONCE = 200
 
 def ceiling(chosen: Population, pipeline: pt.Transformer, measure: Measure, k: int, **options: Any) -> np.ndarray:
     """Each trace's value under the best re-ranking. `options` go to `retrieve`."""
+    *earlier, last = (stage.transformer for stage in stages_of(pipeline))
+    if earlier and hasattr(last, "depth_read"):  # Asked for 100, drop-seen would hide 100 documents at each step.
+        options["context"] = options.get("context") or uses_trace(pipeline)
+        pipeline = pt.Compose(*earlier)
     values = []
     for traces in chosen.traces.batches(10_000):
         run = retrieve(traces, {"top 100": pipeline}, max(DEPTH, k), id_column=chosen.id_column, **options)["top 100"]

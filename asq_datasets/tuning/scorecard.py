@@ -15,8 +15,9 @@ from asq_datasets.pipelines.catalogue import PipelineLike, Pipelines, make_check
 from asq_datasets.replaying import statistics
 from asq_datasets.replaying.measures import EvidenceRecall, Measure, parse_measures
 from asq_datasets.replaying.population import population
-from asq_datasets.replaying.replay import by_name, default_depth, replay
+from asq_datasets.replaying.replay import chosen_depth, only, replay
 from asq_datasets.replaying.report import Report
+from asq_datasets.replaying.validity import UNREPEATABLE
 from asq_datasets.traces.traces import Traces
 from asq_datasets.tuning.headroom import DEPTH
 from asq_datasets.tuning.tune import GRIDS, Grid, Tuned, headroom, instantiate, one_measure, splits, tune
@@ -57,7 +58,7 @@ def scorecard(
             where there are traces on both sides of the split.
         options: `context` and `scheduler`, as in `replay`.
     """
-    k = k or default_depth(by_name(traces).values())
+    k = chosen_depth(k, [only(traces)])
     measure, given = one_measure(measure, k), with_names(pipelines)
     replayed = traces.where(_among(traces, population(traces, limit=limit, seed=seed).traces))
     if grids is None:
@@ -101,7 +102,8 @@ def _table(
         row |= dict(zip(("tuning gain", "gain low", "gain high"), gains, strict=True))
         row["headroom"] = row["queries/s"] = np.nan
         if (pipeline := report.pipelines.get(name)) is not None:
-            row["headroom"] = headroom(sample, pipeline, own[is_sampled], measure, report.k, options)["headroom"]
+            if name not in report.unrepeatable:
+                row["headroom"] = headroom(sample, pipeline, own[is_sampled], measure, report.k, options)["headroom"]
             row["queries/s"] = report.speed.loc[name, "queries/s"]
         rows[name] = row
     return pd.DataFrame.from_dict(rows, orient="index").astype(float).rename_axis("pipeline")
@@ -114,6 +116,7 @@ def _notes(report: Report, tuned: Mapping[str, Tuned]) -> list[str]:
         "paired t-test finds 80% of the time; 'told apart' is the share of other rows with a Holm-corrected p < 0.05.",
         f"'headroom' is what a perfect re-ranker of the top {DEPTH} would add"
         + (f", on a sample of {SAMPLED:,} traces." if len(report.traces) > SAMPLED else "."),
+        *(f"{name} has no headroom here. {UNREPEATABLE}" for name in report.unrepeatable),
         *(
             f"{name} tuned: {result.summary.loc['agent', 'settings']} won on {len(result.train.traces):,} traces; "
             f"its gain is over the {len(result.test.traces):,} of the test split."

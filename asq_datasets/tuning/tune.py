@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import Any
 
@@ -14,10 +14,11 @@ import pyterrier as pt
 from asq_datasets.display import Displayed
 from asq_datasets.errors import AsqError, at_least_one
 from asq_datasets.pipelines.catalogue import describe, make_checked, maker
+from asq_datasets.pipelines.stages import may_keep_state
 from asq_datasets.replaying.measures import EvidenceRecall, Measure, Novelty, parse_measures
 from asq_datasets.replaying.organic import organic
 from asq_datasets.replaying.population import Population, population
-from asq_datasets.replaying.replay import by_name, checked_runs, default_depth
+from asq_datasets.replaying.replay import checked_runs, chosen_depth, only
 from asq_datasets.replaying.scoring import score
 from asq_datasets.replaying.statistics import compare, interval
 from asq_datasets.traces.traces import Traces
@@ -44,6 +45,8 @@ class Tuned(Displayed):
     measure: Measure
     k: int
     options: dict[str, Any]
+    unused_default: Callable[[], pt.Transformer]
+    why_no_organic: str | None
 
     @property
     def best(self) -> Settings:
@@ -62,7 +65,7 @@ class Tuned(Displayed):
     @cached_property
     def headroom(self) -> pd.DataFrame:
         """On the test split: the `ceiling` under a perfect re-ranker of the default's top 100, and the gap to it."""
-        row = headroom(self.test, self.pipelines["default"], self.values["default"], self.measure, self.k, self.options)
+        row = headroom(self.test, self.unused_default(), self.values["default"], self.measure, self.k, self.options)
         return pd.DataFrame([row], pd.Index(["default"], name="pipeline"))
 
     @property
@@ -71,9 +74,8 @@ class Tuned(Displayed):
             f"{self.test.traces.name}, k={self.k}: {len(self.trials)} candidates tried on {len(self.train.traces):,} "
             f"train and validation traces, and the winners scored on the searches of {len(self.test.traces):,} test "
             "traces. 'agent' won on the agent's searches"
-            + (
-                ", 'organic' on the human questions." if "organic" in self.settings else "; some questions are unknown."
-            ),
+            + ("." if self.why_no_organic else ", 'organic' on the human questions."),
+            *([f"There is no 'organic' row. {self.why_no_organic}"] if self.why_no_organic else []),
             f"default: {describe(self.pipelines['default'])}",
         ]
 
@@ -103,27 +105,35 @@ def tune(
 
     The other arguments are those of `replay`.
     """
-    at_least_one(k=k, limit=limit)
-    k = k or default_depth(by_name(traces).values())
+    at_least_one(limit=limit)
+    k = chosen_depth(k, [only(traces)])
     measure = one_measure(measure, k)
     train, test = splits(traces, limit=limit, seed=seed)
-    candidates, pipelines = instantiate(traces, make_pipeline, grid)
+    candidates, pipelines, make = instantiate(traces, make_pipeline, grid)
     options = {"context": context, "scheduler": scheduler}
 
-    def values(chosen: Population, names: Iterable[str]) -> dict[str, np.ndarray]:
-        runs = checked_runs(chosen, {name: pipelines[name] for name in names}, k, **options)
+    def unused(name: str) -> pt.Transformer:
+        """For traces that the candidate has had before, and may remember."""
+        return make(candidates[name]) if may_keep_state(pipelines[name]) else pipelines[name]
+
+    def values(chosen: Population, tried: Mapping[str, pt.Transformer]) -> dict[str, np.ndarray]:
+        runs = checked_runs(chosen, tried, k, **options)
         return {name: score(chosen.traces, run, [measure], k).by_trace[str(measure)] for name, run in runs.items()}
 
-    views = {"agent": train} | ({} if train.traces.table["query"].null_count else {"organic": organic(train)})
-    means = {view: {n: v.mean() for n, v in values(chosen, pipelines).items()} for view, chosen in views.items()}
+    views, why_no_organic = {"agent": values(train, pipelines)}, None
+    try:
+        views["organic"] = values(organic(train), {name: unused(name) for name in pipelines})
+    except AsqError as error:
+        why_no_organic = str(error)
+    means = {view: {name: v.mean() for name, v in by_name.items()} for view, by_name in views.items()}
     trials = pd.DataFrame(means).rename_axis("settings")
     winners = {"default": spelled({})} | {view: str(trials[view].round(12).idxmax()) for view in views}
-    tested = values(test, winners.values())
+    tested = values(test, {name: pipelines[name] for name in winners.values()})
     return Tuned(
         {row: candidates[name] for row, name in winners.items()},
         {row: pipelines[name] for row, name in winners.items()},
         {row: tested[name] for row, name in winners.items()},
-        *(trials, train, test, measure, k, options),
+        *(trials, train, test, measure, k, options, partial(unused, winners["default"]), why_no_organic),
     )
 
 
@@ -151,8 +161,11 @@ def splits(traces: Traces, *, limit: int | None, seed: int) -> tuple[Population,
 
 def instantiate(
     traces: Traces, make_pipeline: Callable[..., pt.Transformer] | str, grid: Grid | None
-) -> tuple[dict[str, Settings], dict[str, pt.Transformer]]:
-    """Every candidate's settings and pipeline, the default's first, so that a bad one is refused before retrieval."""
+) -> tuple[dict[str, Settings], dict[str, pt.Transformer], Callable[[Settings], pt.Transformer]]:
+    """Every candidate's settings and pipeline, the default's first, so that a bad one is refused before retrieval.
+
+    The function makes another pipeline from settings.
+    """
     if isinstance(make_pipeline, pt.Transformer) or not (isinstance(make_pipeline, str) or callable(make_pipeline)):
         raise AsqError("Tuning needs a function that makes the pipeline from its settings, or a built-in's name.")
     name = make_pipeline if isinstance(make_pipeline, str) else getattr(make_pipeline, "__name__", "make_pipeline")
@@ -169,7 +182,8 @@ def instantiate(
     for settings in [{}, *(dict(zip(lists, point, strict=True)) for point in product(*lists.values()))]:
         label = spelled(settings)  # Different objects can print alike.
         candidates[f"{label} ({len(candidates)})" if label in candidates else label] = settings
-    return candidates, {label: make_checked(make, settings, name) for label, settings in candidates.items()}
+    checked = partial(make_checked, make, name=name)
+    return candidates, {label: checked(settings) for label, settings in candidates.items()}, checked
 
 
 def headroom(

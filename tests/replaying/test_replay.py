@@ -1,7 +1,8 @@
+import numpy as np
 import pandas as pd
 import pyterrier as pt
 import pytest
-from builders import Lookup, trace, traces, write_collection
+from builders import Lookup, Unseen, trace, traces, write_collection
 
 import asq_datasets as asq
 from asq_datasets.collection.catalogue import open_collection
@@ -189,3 +190,41 @@ def test_speed_runs_the_pipeline_again_and_not_its_store(home):
     report = asq.replay(TWO, {"mine": asq.by_query(mine, "key")})
     assert report.speed.loc["mine", "queries/s"] > 0
     assert len(mine.calls) > 3
+
+
+def test_the_traces_columns_reach_a_stage_inside_an_operator():
+    expanded = asq.AddQuestion() >> Lookup({"three second?": ["c"]})
+    summed = asq.replay(TWO, {"sum": expanded + Lookup({"one": ["x"]})})
+    assert summed.summary.loc["sum", "EvidenceRecall"] == 0.5
+
+
+def test_a_reranker_after_a_sum_sees_the_query_of_every_document(home):
+    scorer = asq.by_pair(pt.apply.doc_score(lambda row: float((row["query"], row["docno"]) == ("three", "c"))), "key")
+    report = asq.replay(TWO, {"mine": (Lookup({"three": ["x"]}) + Lookup({"three": ["y", "c"]})) >> scorer}, k=1)
+    assert report.rankings("mine")["docno"].tolist() == ["c"]
+
+
+def test_a_saved_run_does_not_answer_the_question_with_the_first_searchs_results():
+    saved = pt.Transformer.from_df(pd.DataFrame({"qid": ["q2_iter=1"], "docno": "c", "rank": 0, "score": 1.0}))
+    with pytest.raises(asq.AsqError, match="nothing for any human question"):
+        asq.replay(TWO, {"saved": saved}).organic  # noqa: B018
+
+
+def test_a_pipeline_that_remembers_the_searches_is_not_scored_on_the_questions():
+    with pytest.raises(asq.AsqError, match="reset its state"):
+        asq.replay(TWO, {"mine": Lookup(FOUND) >> Unseen()}).organic  # noqa: B018
+
+
+def test_a_pipeline_that_carries_one_subset_into_the_next_is_refused():
+    assert asq.replay([TWO, TWO], Lookup(FOUND)).summary["EvidenceRecall"].tolist() == [0.5, 1, 0.5, 1]
+    other = traces(trace("q1", "one", "two", qrels={"a": 1}), trace("new", "three", qrels={"c": 1}))
+    with pytest.raises(asq.AsqError, match="several subsets at once"):
+        asq.replay([TWO, other], Lookup(FOUND) >> Unseen())
+
+
+def test_numbers_of_any_type_work_as_ids_depths_and_names():
+    seven = pt.apply.generic(lambda topics: topics.assign(docno=pd.Series([7.0], dtype=object), rank=0))
+    report = asq.replay(traces(trace("q", "one", qrels={"7": 1})), {0.9: seven}, k=np.int64(2))
+    assert report.summary.loc["0.9", "nDCG@2"] == 1
+    with pytest.raises(asq.AsqError, match="k must be a whole number"):
+        asq.replay(TWO, k=2.5)

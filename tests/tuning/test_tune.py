@@ -3,7 +3,7 @@ from itertools import permutations, product
 
 import pyterrier as pt
 import pytest
-from builders import Lookup, trace, traces
+from builders import Lookup, Unseen, trace, traces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -127,3 +127,28 @@ def test_headroom_on_a_sample_is_that_of_the_sample_alone(sample, monkeypatch):
     card, small = asq.scorecard(sample, "tantivy"), asq.scorecard(sample, "tantivy", limit=20)
     assert card.table.loc["tantivy", "headroom"] == small.table.loc["tantivy", "headroom"] > 0
     assert "on a sample of 20 traces" in " ".join(card.notes)
+
+
+def test_a_pipelines_memory_of_the_searches_reaches_neither_the_questions_nor_the_headroom():
+    tuned = asq.tune(SUBSET, lambda finds="default": make(finds) >> Unseen(), {"finds": ["questions"]}, k=1)
+    assert tuned.trials["organic"].tolist() == [0, 1]
+    assert tuned.headroom.loc["default", "headroom"] == 1
+
+
+def test_the_scorecard_gives_no_headroom_for_a_pipeline_that_cannot_be_run_again():
+    card = asq.scorecard(SUBSET, {"remembers": make() >> Unseen(), "plain": make()}, k=1)
+    assert card.table["headroom"].dropna().to_dict() == {"plain": 1}
+    assert any(note.startswith("remembers has no headroom") for note in card.notes)
+
+
+def test_a_saved_run_is_tuned_without_an_organic_row():
+    run = SUBSET.searches()[["qid"]].assign(docno="a", rank=0, score=1.0)
+    tuned = asq.tune(SUBSET, lambda depth=1: pt.Transformer.from_df(run) % depth, {"depth": [2]})
+    assert tuned.summary["EvidenceRecall"].to_dict() == {"default": 1, "agent": 1}
+    assert "no 'organic' row" in tuned.notes[1]
+
+
+def test_the_ceiling_of_drop_seen_is_that_of_the_stage_before_it():
+    subset = traces(trace("q", "one", "one", qrels={"a": 1, "b": 1}))
+    pipeline = Lookup({"one": list("ab")}) >> asq.DropSeen()
+    assert ceiling(population(subset), pipeline, asq.EvidenceRecall, 1) == [1]
