@@ -10,7 +10,7 @@ from markupsafe import Markup
 from asq_datasets.behaviour.analysis import analyze
 from asq_datasets.behaviour.results import TABLES
 from asq_datasets.display import render
-from asq_datasets.errors import AsqError, at_least_one
+from asq_datasets.errors import AsqError
 from asq_datasets.files.cache import StrPath, write_text
 from asq_datasets.pipelines.catalogue import Pipelines, with_names
 from asq_datasets.replaying.measures import EvidenceRecall, Measure, Novelty
@@ -39,21 +39,24 @@ def write_report(
 
     The other arguments are those of `scorecard`.
     """
-    at_least_one(traces=len(only(traces)))
+    if not len(only(traces)):
+        raise AsqError(f"{traces.name} has no traces here. Choose another split.")
     path = Path(out).expanduser()
     if path.suffix.lower() not in {".html", ".htm"} or path.is_dir():
         raise AsqError(f"The report is one page, so give it a file name that ends in .html, not {path}.")
     named, card, report = with_names(pipelines), None, None
-    if (named and traces.lengths("clicks").any()) or (traces.relevant_counts.any() and (named or traces.logged_depth)):
+    usable, judged = (traces.search_counts > 0) & (traces.lengths("flags") == 0), traces.relevant_counts > 0
+    by_clicks = named and not judged.any() and traces.lengths("clicks")[usable].any()
+    if by_clicks or (judged[usable].any() and (named or traces.logged_depth)):
         card = scorecard(traces, named, measure=measure, k=k, seed=seed, **options)
         report = card.report
-    elif named:
+    elif named and usable.any() and not judged.any():
         report = replay(traces, named, k=k, measures=[Novelty], seed=seed, **options)
     # Without logged rankings, the analyses read what the first pipeline finds, for every search.
     reading: dict[str, Any] = {}
     if report and not traces.logged_depth and traces.collection:
-        usable = (pipeline for name, pipeline in report.pipelines.items() if name not in report.unrepeatable)
-        reading = next(({"pipeline": pipeline, "k": report.k} for pipeline in usable), {})
+        repeatable = (pipeline for name, pipeline in report.pipelines.items() if name not in report.unrepeatable)
+        reading = next(({"pipeline": pipeline, "k": report.k} for pipeline in repeatable), {})
     analysed = traces.sample(options.get("limit") or len(traces), seed=seed)
     analysis = analyze(analysed, **reading)
     tables = analysis.tables()

@@ -22,6 +22,7 @@ FILES = {
 REQUIRED = ("answers.tsv", "iter_queries.tsv")
 UNCLEAR_ATTEMPTS = "attempts cannot be told apart"
 UNEVEN_DOCUMENTS = "documents do not divide among queries"
+STRAY_DOCUMENTS = "a ranking has no query"
 
 _TURN = ["row", "iteration"]
 
@@ -46,8 +47,9 @@ def read_subset(paths: Mapping[str, Path], collection: Collection | None, counts
 
     final = answers.unique("row", keep="last")
     counts["earlier attempts left out"] = len(answers) - len(final)
-    counts["rankings without a query"] = len(frames.filter(pl.col("query").is_null(), pl.col("docnos").list.len() > 0))
-    flags = [(UNCLEAR_ATTEMPTS, last.unclear), (UNEVEN_DOCUMENTS, uneven)]
+    stray = frames.filter(pl.col("query").is_null(), pl.col("docnos").list.len() > 0)["row"]
+    counts["rankings without a query"] = len(stray)
+    flags = [(UNCLEAR_ATTEMPTS, last.unclear), (UNEVEN_DOCUMENTS, uneven), (STRAY_DOCUMENTS, stray)]
     traces = ids.join(final, on="row", how="left", maintain_order="left").select(
         "qid",
         answer=pl.when(pl.col("answer") != "").then("answer"),

@@ -16,7 +16,7 @@ from asq_datasets.traces.schema import FORMAT_VERSION, SCHEMA, SPLITS, judged, s
 from asq_datasets.traces.traces import Traces
 
 # Part of every cache key: raise it whenever a reader starts to give other rows for the same files.
-_READERS_VERSION = 2
+_READERS_VERSION = 3
 
 
 @dataclass(frozen=True)

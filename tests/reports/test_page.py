@@ -138,3 +138,9 @@ def test_the_explorer_in_a_browser(page, tmp_path):
         assert (browser.title, texts("img"), browser.get_log("browser")) == (MARKUP, [], [])
         browser.set_window_size(500, 800)
         assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_a_subset_with_nothing_to_score_still_gets_a_page(tmp_path):
+    subset = traces(trace("silent", qrels={"a": 1}), trace("unjudged", ("one", ["a"])))
+    page = asq.write_report(subset, Lookup({"one": ["a"]}), out=tmp_path / "page.html").read_text()
+    assert ('id="explorer"' in page, 'id="scorecard"' in page) == (True, False)

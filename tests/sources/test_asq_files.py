@@ -136,6 +136,11 @@ def test_a_broken_file_names_its_line_and_leaves_nothing_cached(tmp_path, home, 
     assert not list((home / "traces").iterdir())
 
 
+def test_files_whose_iterations_do_not_line_up_flag_the_trace(tmp_path):
+    folder = write_subset(tmp_path, iter_queries=[("q", 0, "one")], retrieved_docs=ranking("q", 1, "a"))
+    assert asq.load(folder)["q"]["flags"] == ["a ranking has no query"]
+
+
 def test_two_calls_in_an_iteration_are_not_taken_for_two_attempts(tmp_path):
     folder = write_subset(
         tmp_path,
