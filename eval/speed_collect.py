@@ -1,6 +1,6 @@
 """How full `asq.collect` keeps a model server, against a one-at-a-time loop and lock-step batches; and its memory.
 
-The server is a scripted one with 64 slots and uneven latency, in a process of its own. With --real it is llama.cpp with
+The server is a scripted one with 64 slots and uneven latency, in a process of its own. For `real` it is llama.cpp with
 SmolLM2-135M-Instruct (see tests/real_server.py).
 """
 
@@ -43,7 +43,7 @@ SLOTS, REAL_SLOTS, MEDIAN_SECONDS = 64, 8, 0.4
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--real", action="store_true", help="use the real small model, and leave out memory")
+    parser.add_argument("part", choices=("scripted", "memory", "real"))
     args = parser.parse_args()
 
     def scaled(*counts: int) -> list[int]:
@@ -51,14 +51,15 @@ def main() -> None:
 
     with harness.workspace(args.work) as work:
         asq.pipeline("tantivy", "sample").search("so that nobody is timed while the index is built")
-        if args.real:
+        if args.part == "real":
             with real_server(slots=REAL_SLOTS, context=1024, threads=2) as (url, model), polled(url) as busy:
                 race(work, url, model, REAL, REAL_SLOTS, scaled(64, 64, 64), busy)
-            return
-        with scripted(MEDIAN_SECONDS) as (url, busy):
-            race(work, url, "m", SCRIPTED, SLOTS, scaled(10_000, 1_024, 100), busy)
-        with scripted(0.0) as (url, _):
-            harness.show("Memory of asq collect", [memory(work, url, count) for count in scaled(10_000, 100_000)])
+        elif args.part == "scripted":
+            with scripted(MEDIAN_SECONDS) as (url, busy):
+                race(work, url, "m", SCRIPTED, SLOTS, scaled(10_000, 1_024, 100), busy)
+        else:
+            with scripted(0.0) as (url, _):
+                harness.show("Memory of asq collect", [memory(work, url, n) for n in scaled(10_000, 100_000)])
 
 
 def race(
