@@ -108,9 +108,12 @@ def read_qrels(path: Path) -> pl.DataFrame:
 
 def _gold(record: dict[str, Any]) -> list[str]:
     metadata = record.get("metadata")
-    fields = {**record, **metadata} if isinstance(metadata, dict) else record
-    gold = next((fields[name] for name in ("answer", "answers", "golden_answers") if name in fields), None)
-    return [str(answer) for answer in (gold if isinstance(gold, list) else [gold]) if answer not in (None, "")]
+    fields = record | metadata if isinstance(metadata, dict) else record
+    for name in ("answer", "answers", "golden_answers"):
+        if name in fields:
+            gold = fields[name]
+            return [str(answer) for answer in (gold if isinstance(gold, list) else [gold]) if answer not in (None, "")]
+    return []
 
 
 def _one_row_each(rows: pl.DataFrame, key: list[str], where: Path) -> pl.DataFrame:

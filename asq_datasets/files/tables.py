@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Literal, cast
 
@@ -71,7 +72,7 @@ def scan_table(path: Path, columns: Sequence[Column]) -> Iterator[pl.DataFrame]:
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yield the number and text of each line that is not blank."""
     with _open(path) as file:
-        for number, raw in enumerate(iter(lambda: file.readline(MAX_FIELD_BYTES + 1), b""), start=1):
+        for number, raw in enumerate(iter(partial(file.readline, MAX_FIELD_BYTES + 1), b""), start=1):
             if len(raw) > MAX_FIELD_BYTES:
                 raise _too_long(path, number)
             line = _decode(raw.removeprefix(_BOM), path, number)

@@ -24,7 +24,8 @@ UNCLEAR_ATTEMPTS = "attempts cannot be told apart"
 UNEVEN_DOCUMENTS = "documents do not divide among queries"
 STRAY_DOCUMENTS = "a ranking has no query"
 
-_TURN = ["row", "iteration"]
+# A trace's iteration as one integer, which sorts, groups and joins much faster than the pair.
+_TURN = (pl.col("row").cast(pl.Int64) * 2**32 + pl.col("iteration") + 2**31).alias("turn")
 
 
 def read_subset(paths: Mapping[str, Path], collection: Collection | None, counts: dict[str, int]) -> pa.Table:
@@ -65,20 +66,22 @@ def read_subset(paths: Mapping[str, Path], collection: Collection | None, counts
 
 def _frames(queries: pl.DataFrame, documents: pl.DataFrame, thoughts: pl.DataFrame) -> pl.DataFrame:
     """One row per query, and one per iteration that has none. An iteration's documents are shared out evenly."""
-    searches = queries.rename({"llm_query": "query"}).with_columns(
-        nth=pl.int_range(pl.len()).over(_TURN), among=pl.len().over(_TURN)
+    searches = queries.select(_TURN, query="llm_query").with_columns(
+        nth=pl.int_range(pl.len()).over("turn"), among=pl.len().over("turn")
     )
-    rankings = documents.sort(*_TURN, "rank").group_by(_TURN).agg(docnos="docid")
+    rankings = documents.select(_TURN, "rank", "docid").sort("turn", "rank").group_by("turn").agg(docnos="docid")
     written = thoughts.group_by(_TURN).agg(thoughts=pl.col("thought").filter(pl.col("thought") != ""))
     nothing = pl.lit([], pl.List(pl.String))
     count = pl.col("docnos").list.len()
     share = count // pl.col("among")
     return (
-        searches.join(rankings, on=_TURN, how="full", coalesce=True)
-        .join(written, on=_TURN, how="full", coalesce=True)
+        searches.join(rankings, on="turn", how="full", coalesce=True)
+        .join(written, on="turn", how="full", coalesce=True)
         .with_columns(pl.col("nth").fill_null(0), pl.col("among").fill_null(1), pl.col("docnos").fill_null(nothing))
-        .sort(*_TURN, "nth")
+        .sort("turn", "nth")
         .with_columns(
+            row=(pl.col("turn") // 2**32).cast(pl.UInt32),
+            iteration=pl.col("turn") % 2**32 - 2**31,
             docnos=pl.col("docnos").list.slice(pl.col("nth") * share, share),
             thoughts=pl.when(pl.col("nth") == 0).then("thoughts").fill_null(nothing),
             uneven=count % pl.col("among") != 0,

@@ -19,6 +19,16 @@ from asq_datasets.traces.traces import Traces
 _READERS_VERSION = 3
 
 
+Read = Callable[[dict[str, int]], Iterable[pa.Table]]
+
+
+class ReadAgain(Exception):
+    """A reader takes back the tables that it has yielded, and hands over to another."""
+
+    def __init__(self, read: Read) -> None:
+        self.read = read
+
+
 @dataclass(frozen=True)
 class Source:
     """Traces that have been found but not yet fetched or read."""
@@ -26,7 +36,7 @@ class Source:
     name: str
     identity: object
     """Changes whenever the rows would."""
-    read: Callable[[dict[str, int]], Iterable[pa.Table]]
+    read: Read
     """Yields tables in `SCHEMA`, and notes in its argument the audit's counts that the rows do not show."""
     collection: Collection | None = None
     judge: bool = False
@@ -47,8 +57,14 @@ def convert(source: Source, cache_dir: StrPath | None = None) -> Converted:
     judged_by = source.collection if source.judge else None
 
     def write(folder: Path) -> None:
+        try:
+            write_from(source.read, folder)
+        except ReadAgain as again:
+            write_from(again.read, folder)
+
+    def write_from(read: Read, folder: Path) -> None:
         counts: dict[str, int] = {}
-        tables = source.read(counts)
+        tables = read(counts)
         with ExitStack() as stack:
             writers = [stack.enter_context(pa.ipc.new_stream(str(folder / f"{s}.arrow"), SCHEMA)) for s in splits]
             for table in judged(tables, judged_by, source.name) if judged_by else tables:

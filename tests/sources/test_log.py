@@ -7,7 +7,7 @@ import pytest
 
 import asq_datasets as asq
 from asq_datasets.files import tables
-from asq_datasets.sources import log
+from asq_datasets.sources import log, log_rows
 
 HEADER = ["session_id", "session_len", "query_id", "query", "time_offset", "retrieval_depth"]
 ROWS = [
@@ -42,7 +42,7 @@ def test_sessions_come_in_order_of_appearance_and_their_searches_by_query_id(tmp
 @pytest.mark.parametrize("adjacent", [True, False])
 def test_sessions_survive_being_cut_across_blocks_and_batches(tmp_path, monkeypatch, adjacent):
     monkeypatch.setattr(tables, "BLOCK_BYTES", 300)
-    monkeypatch.setattr(log, "BATCH_BYTES", 2_000)
+    monkeypatch.setattr(log_rows, "BATCH_BYTES", 2_000)
     lengths = [1 + n * n % 7 for n in range(80)] + [60]
     rows = [(f"s{s}", n, i, f"query {s} {i}", i, 5) for s, n in enumerate(lengths) for i in range(n)]
     if not adjacent:
@@ -51,6 +51,16 @@ def test_sessions_survive_being_cut_across_blocks_and_batches(tmp_path, monkeypa
     grouped = pd.DataFrame(rows, columns=HEADER).groupby("session_id", sort=False)
     assert sessions(traces) == [(id, list(group.sort_values("query_id")["query"])) for id, group in grouped]
     assert traces.table["qid"].num_chunks > 5
+
+
+@pytest.mark.parametrize("place", [40, 80])
+def test_a_session_that_comes_back_many_blocks_later_is_still_one(tmp_path, monkeypatch, place):
+    monkeypatch.setattr(tables, "BLOCK_BYTES", 100)
+    rows = [(f"s{s}", 1 + (s == 0), 0, f"query {s}", 0, 5) for s in range(80)]
+    rows.insert(place, ("s0", 2, 1, "back again", 9, 5))
+    traces = asq.load(write(tmp_path / "log.tsv", rows))
+    assert (len(traces), sessions(traces)[0]) == (80, ("s0", ["query 0", "back again"]))
+    assert traces.info["counts"][log.MISMATCHED] == 0
 
 
 def test_drgym_is_a_dataset_with_one_split_that_streams(tmp_path, monkeypatch):
