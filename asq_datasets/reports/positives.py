@@ -12,6 +12,7 @@ from asq_datasets.replaying.retrieval import logged_run
 from asq_datasets.traces.traces import Traces
 
 _PAIR = ["search", "docno"]
+_PAIRS_AT_ONCE = 500_000
 
 
 def positives(traces: Traces, corpus: Corpus) -> pl.DataFrame:
@@ -24,6 +25,15 @@ def positives(traces: Traces, corpus: Corpus) -> pl.DataFrame:
       `logged`: the search's logged ranking has it; or `terms`: it holds most of the query's terms, and it has no title
       or is the only relevant document.
     """
+    size = max(1, int(_PAIRS_AT_ONCE / (traces.search_counts * traces.relevant_counts).mean()))
+    firsts = (traces.search_counts.cumsum() - traces.search_counts)[::size].tolist()
+    return pl.concat(
+        _positives(batch, corpus).with_columns(pl.col("search") + first)
+        for batch, first in zip(traces.batches(size), firsts, strict=True)
+    )
+
+
+def _positives(traces: Traces, corpus: Corpus) -> pl.DataFrame:
     pairs = _pairs(traces, corpus)
     named = pl.col("named")
     earliest = pl.col("search").filter(named).min().over("row", "docno")

@@ -177,3 +177,10 @@ def test_sentence_transformers_trains_on_the_rows_as_they_are(sample, tmp_path):
     )
     st.SentenceTransformerTrainer(model, settings, rows, loss=MultipleNegativesRankingLoss(model)).train()
     assert abs(model.encode(rows[0]["query"]) - before).max() > 1e-4
+
+
+def test_positives_do_not_depend_on_the_batches(sample, tmp_path, monkeypatch):
+    asq.export(sample, tmp_path / "whole", to="training")
+    monkeypatch.setattr("asq_datasets.reports.positives._PAIRS_AT_ONCE", 40)
+    asq.export(sample, tmp_path / "parts", to="training")
+    assert (tmp_path / "parts/context.jsonl").read_text() == (tmp_path / "whole/context.jsonl").read_text() != ""
