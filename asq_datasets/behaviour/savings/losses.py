@@ -1,6 +1,7 @@
 """The evidence that traces lose when they retrieve less, for the curves in `caches` and `policies`."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,6 @@ from asq_datasets.behaviour.evidence.rankings import Rankings
 from asq_datasets.behaviour.resampling import groups_of, mean_with_interval
 from asq_datasets.behaviour.subset import Subset
 from asq_datasets.traces.traces import Traces
-
-_PAIR = (pl.col("row").cast(pl.UInt64) * 2**32 + pl.col("doc")).alias("pair")
 
 
 def searchers(subset: Subset) -> np.ndarray:
@@ -39,13 +38,13 @@ def with_evidence(subset: Subset, keep: np.ndarray) -> tuple[Traces, "Evidence |
 class Evidence:
     """`shown` has `search` (a position in `search_table`), `row`, `step`, `rank` and `doc` (a number), in order.
 
-    `groups` are those of the judged traces, for resampling.
+    `seen` and `relevant` are sorted (trace, document) pairs. `groups` are those of the judged traces, for resampling.
     """
 
     traces: Traces
     shown: pl.DataFrame
-    seen: pl.DataFrame
-    relevant: pl.DataFrame
+    seen: np.ndarray
+    relevant: np.ndarray
     groups: np.ndarray
 
     @classmethod
@@ -57,18 +56,16 @@ class Evidence:
         shown = shown.with_columns(search=firsts.gather(shown["row"]) + pl.col("step") - 1)
         relevant = traces.qrels_table().filter(pl.col("label") > 0).join(numbers, on="docno")
         groups = groups_of(traces)[traces.relevant_counts > 0]
-        return cls(traces, shown, shown.select("row", _PAIR).unique(), relevant.select("row", _PAIR), groups)
+        return cls(traces, shown, _pairs(shown), _pairs(relevant), groups)
 
     def lost(self, kept: pl.DataFrame) -> dict[str, float]:
         """What it costs to show the traces these `row`, `doc` pairs in place of `shown`."""
-        pairs = kept.select(_PAIR).to_series()
-        seen, relevant = self._per_trace(self.seen), self.traces.relevant_counts
+        pairs, (seen, found), relevant = _pairs(kept), self._unchanged, self.traces.relevant_counts
         missing = (seen - self._per_trace(self.seen, pairs))[seen > 0] / seen[seen > 0]
         if not relevant.any():
             return {"documents_lost": float(missing.mean())}
         before, after = (
-            self._per_trace(self.relevant, among)[relevant > 0] / relevant[relevant > 0]
-            for among in (self.seen["pair"], pairs)
+            counts[relevant > 0] / relevant[relevant > 0] for counts in (found, self._per_trace(self.relevant, pairs))
         )
         lost, low, high = mean_with_interval(before - after, self.groups)
         recall = {"judged": len(after), "EvidenceRecall": after.mean(), "recall_lost": lost, "low": low, "high": high}
@@ -79,9 +76,21 @@ class Evidence:
         asked = self.traces.search_table().select("row", search=pl.Series(sources, dtype=pl.Int64))
         return asked.join(self.shown.select("search", "doc"), on="search")
 
-    def _per_trace(self, pairs: pl.DataFrame, among: pl.Series | None = None) -> np.ndarray:
-        rows = pairs["row"] if among is None else pairs["row"].filter(pairs["pair"].is_in(among.implode()))
-        return np.bincount(rows.to_numpy(), minlength=len(self.traces))
+    @cached_property
+    def _unchanged(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each trace's distinct documents, and its relevant ones among them."""
+        return self._per_trace(self.seen, self.seen), self._per_trace(self.relevant, self.seen)
+
+    def _per_trace(self, pairs: np.ndarray, among: np.ndarray) -> np.ndarray:
+        # Both are sorted, so this reads memory in order. A hash table slows down once it outgrows the CPU's cache.
+        shared = pairs[np.append(among, -1)[np.searchsorted(among, pairs)] == pairs]
+        return np.bincount(shared >> 32, minlength=len(self.traces))
+
+
+def _pairs(rows: pl.DataFrame) -> np.ndarray:
+    """The distinct `row`, `doc` pairs, each as one integer, in order."""
+    pairs = np.sort(rows.select(pl.col("row").cast(pl.Int64) * 2**32 + pl.col("doc")).to_series().to_numpy())
+    return pairs[np.diff(pairs, prepend=-1) != 0]
 
 
 def curve(points: list[dict[str, Any]]) -> pd.DataFrame:
