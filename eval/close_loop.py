@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from scipy.stats import kendalltau
 
 import asq_datasets as asq
 from asq_datasets.cli import options
 from asq_datasets.cli.collect import add_collecting
+from asq_datasets.replaying.statistics import order_agreement
 
 RECALL = str(asq.EvidenceRecall)
 
@@ -54,8 +54,7 @@ def _outcome(traces: asq.Traces) -> dict[str, float]:
 def _agreement(predicted: pd.Series, live: pd.DataFrame) -> pd.Series:
     """A run predicts its own recall exactly, so that is left out of the error."""
     columns = (RECALL, "exact_match", "f1")
-    # Equal means can differ in their last bit, which would count as an order.
-    taus = {f"tau: {name}": kendalltau(predicted.round(12), live[name].round(12)).statistic for name in columns}
+    taus = {f"tau: {name}": order_agreement(predicted.to_numpy(), live[name].to_numpy()) for name in columns}
     return pd.Series({**taus, "mean error": (predicted - live[RECALL]).drop(predicted.name).abs().mean()})
 
 

@@ -26,3 +26,4 @@ TABLES = {
     "stopping": "Stopping stalled traces",
     "adaptive_depth": "Retrieving fewer documents",
 }
+SAVINGS = ("caches", "stopping", "adaptive_depth")

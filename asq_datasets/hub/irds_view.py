@@ -44,7 +44,7 @@ class _Qrels(formats.BaseQrels):
     traces: Traces
 
     def qrels_iter(self) -> Iterator[Any]:
-        return (formats.TrecQrel(*row, "0") for row in inherited_qrels(self.traces).itertuples(index=False))
+        return (formats.TrecQrel(*row, "0") for row in inherited_qrels(self.traces).iter_rows())
 
     def qrels_cls(self) -> Any:
         return formats.TrecQrel

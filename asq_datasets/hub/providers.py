@@ -46,7 +46,7 @@ class PyTerrierDataset(pt.datasets.Dataset):
     def get_qrels(self, variant: str | None = None) -> pd.DataFrame:
         if not self.traces.relevant_counts.any():
             raise AsqError(f"{self.name} has no qrels. Give pt.get_dataset a collection= that has them.")
-        return inherited_qrels(self.traces.split(variant or "all"))
+        return inherited_qrels(self.traces.split(variant or "all")).to_pandas()
 
     def get_results(self, variant: str | None = None) -> pd.DataFrame:
         if not is_ranked(self.traces):

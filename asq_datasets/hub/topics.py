@@ -12,14 +12,14 @@ def unflagged(traces: Traces) -> Traces:
     return traces.where(traces.lengths("flags") == 0)
 
 
-def inherited_qrels(traces: Traces) -> pd.DataFrame:
+def inherited_qrels(traces: Traces) -> pl.DataFrame:
     """Qrels without a relevant document would add zeros to other tools' means, so they are left out."""
-    return traces.where(traces.relevant_counts > 0).qrels()
+    return traces.where(traces.relevant_counts > 0).search_qrels()
 
 
 def is_ranked(traces: Traces) -> bool:
     """Whether there is a logged run. In one with gaps, searches whose ranking is unknown would count as misses."""
-    return bool(traces.logged_depth) and not traces.search_table("docnos")["docnos"].has_nulls()
+    return bool(traces.logged_depth) and not traces.unranked_counts.any()
 
 
 def logged_results(traces: Traces) -> pd.DataFrame:

@@ -136,7 +136,7 @@ def _replay(
         no_logged = "it logs no rankings"
     elif k > depth:
         no_logged = f"k={k} exceeds its logged depth of {depth}"
-    elif unranked := traces.search_table("docnos")["docnos"].null_count():
+    elif unranked := traces.unranked_counts.sum():
         no_logged = f"{unranked:,} of its searches have no logged ranking, and would count as misses"
     elif chosen.id_column != "docno":
         no_logged = f"it is judged by clicked URLs, which its rankings do not name. {_CLICKS[:-1]}"

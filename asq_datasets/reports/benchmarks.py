@@ -7,12 +7,12 @@ from urllib.parse import quote
 
 import polars as pl
 
-from asq_datasets.errors import AsqError, at_least_one
+from asq_datasets.errors import AsqError
 from asq_datasets.hub.disclosure import public_info
 from asq_datasets.hub.topics import inherited_qrels, is_ranked
 from asq_datasets.pipelines.catalogue import Pipelines, describe, named_pipelines
 from asq_datasets.replaying.population import Population
-from asq_datasets.replaying.replay import checked_runs, default_depth
+from asq_datasets.replaying.replay import checked_runs, chosen_depth
 from asq_datasets.replaying.report import LOGGED
 from asq_datasets.replaying.retrieval import logged_run
 from asq_datasets.traces.traces import Traces
@@ -26,8 +26,7 @@ _UNSAFE = {"qid": rf'{_BLANK}|:|^["#]', "docno": rf'{_BLANK}|^"'}
 
 
 def write_trec(traces: Traces, folder: Path, *, pipelines: Pipelines | None = None, k: int | None = None) -> Written:
-    at_least_one(k=k)
-    k = k or default_depth([traces])
+    k = chosen_depth(k, [traces])
     chosen, notes = _searching(traces)
     transformers = named_pipelines(pipelines, traces.collection)
     if LOGGED in transformers:
@@ -41,7 +40,7 @@ def write_trec(traces: Traces, folder: Path, *, pipelines: Pipelines | None = No
         runs[LOGGED] = logged_run(chosen, k)
     runs |= checked_runs(Population(traces, chosen, {}, judged=False), transformers, k)
 
-    searches, qrels = chosen.search_table("query", ids=True), pl.from_pandas(inherited_qrels(chosen))
+    searches, qrels = chosen.search_table("query", ids=True), inherited_qrels(chosen)
     spelling = {
         "qid": _spelling("qid", [searches["qid"]]),
         "docno": _spelling("docno", [qrels["docno"], *(run["docno"] for run in runs.values())]),
@@ -76,7 +75,7 @@ def write_trec(traces: Traces, folder: Path, *, pipelines: Pipelines | None = No
 def write_beir(traces: Traces, folder: Path, *, allow_licensed: bool = False) -> Written:
     """The qrels are all in `test.tsv`: as `train.tsv`, a benchmark's test questions would pass for training data."""
     chosen, notes = _searching(traces)
-    searches, qrels = chosen.search_table("query", ids=True), pl.from_pandas(inherited_qrels(chosen))
+    searches, qrels = chosen.search_table("query", ids=True), inherited_qrels(chosen)
     question = chosen.columns("query")["query"].gather(searches["row"])
     queries = searches.select(_id="qid", text="query", metadata=pl.struct("trace", "step", question=question))
     queries.write_ndjson(folder / "queries.jsonl")

@@ -8,7 +8,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from asq_datasets.behaviour.analysis import analyze
-from asq_datasets.behaviour.results import TABLES
+from asq_datasets.behaviour.results import SAVINGS, TABLES
 from asq_datasets.display import render
 from asq_datasets.errors import AsqError
 from asq_datasets.files.cache import StrPath, write_text
@@ -22,7 +22,6 @@ from asq_datasets.traces.traces import Traces
 from asq_datasets.tuning.scorecard import scorecard
 
 _ROWS = 60
-_SAVINGS = ("caches", "stopping", "adaptive_depth")
 
 
 def write_report(
@@ -73,8 +72,8 @@ def write_report(
         interval_axis=card and charts.Axis.over("", card.table.iloc[:, :3].to_numpy()),
         recall=card and charts.recall_by_step(card.report),
         transitions=tables.get("transitions"),
-        behaviour={TABLES[name]: table for name, table in tables.items() if name not in _SAVINGS},
-        savings=[(TABLES[name], tables[name], _chart(name, tables[name])) for name in _SAVINGS if name in tables],
+        behaviour={TABLES[name]: table for name, table in tables.items() if name not in SAVINGS},
+        savings=[(TABLES[name], tables[name], _chart(name, tables[name])) for name in SAVINGS if name in tables],
         analysis_notes=[f"From {len(analysed):,} of the {len(traces):,} traces.", *analysis.notes],
         explorer=shown,
         explorer_json=Markup(as_json(shown)),

@@ -11,7 +11,7 @@ import pandas as pd
 
 from asq_datasets.behaviour.moves.labels import MOVES
 from asq_datasets.behaviour.profile.states import STATES
-from asq_datasets.behaviour.results import TABLES
+from asq_datasets.behaviour.results import SAVINGS, TABLES
 from asq_datasets.display import terminal_text
 from asq_datasets.errors import require, unknown
 from asq_datasets.files.cache import replacing
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from asq_datasets.behaviour.analysis import Analysis
 
 STEPS = 10
-_CURVES = ("caches", "stopping", "adaptive_depth")  # Their axes depend on what each subset has.
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#999999", "#D55E00", "#000000")
 
@@ -43,7 +42,8 @@ def plot(analysis: "Analysis", name: str) -> "Figure":
     figure: Figure = figures.Figure(figsize=(max(6.0, 4.6 * columns), 3.7 * rows + 0.8), layout="constrained")
     legend: dict[str, Any] = {}
     for number, (subset, panel) in enumerate(panels.items(), start=1):
-        same_scale = figure.axes[0] if figure.axes and name not in _CURVES else None
+        # The axes of a savings curve depend on what each subset has.
+        same_scale = figure.axes[0] if figure.axes and name not in SAVINGS else None
         axes = figure.add_subplot(rows, columns, number, sharey=same_scale)
         axes.set_prop_cycle(color=_COLOURS)
         axes.spines[["top", "right"]].set_visible(False)

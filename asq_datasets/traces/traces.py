@@ -68,8 +68,7 @@ class Traces:
 
     def qrels(self) -> "pd.DataFrame":
         """The qrels that each search inherits from its question: `qid` (the search's id), `docno` and `label`."""
-        inherited = self.search_table(ids=True).join(self.qrels_table(), on="row", maintain_order="left_right")
-        return inherited.select("qid", "docno", "label").to_pandas()
+        return self.search_qrels().to_pandas()
 
     def audit(self) -> "pd.DataFrame":
         """Counts of everything in the subset that could surprise."""
@@ -160,6 +159,17 @@ class Traces:
     def qrels_table(self) -> pl.DataFrame:
         """One row per judgement: `row`, `docno` and `label`."""
         return self._flat("qrels", ("docno", "label"))
+
+    def search_qrels(self) -> pl.DataFrame:
+        """`qrels()`, in Polars."""
+        inherited = self.search_table(ids=True).join(self.qrels_table(), on="row", maintain_order="left_right")
+        return inherited.select("qid", "docno", "label")
+
+    @cached_property
+    def unranked_counts(self) -> np.ndarray:
+        """The number of searches in each trace whose ranking was not logged, which differs from an empty one."""
+        unranked = self._is_search & self._field("frames", "docnos").is_null().to_numpy()
+        return np.bincount(self.frame_table()["row"].to_numpy()[unranked], minlength=len(self))
 
     @cached_property
     def search_counts(self) -> np.ndarray:

@@ -35,8 +35,7 @@ class Rankings:
 
         if traces.logged_depth is not None and k is not None and k > traces.logged_depth:
             raise AsqError(f"k={k} exceeds the logged depth of {traces.name}, {traces.logged_depth}. {REPLAY}")
-        known = np.ones(len(traces), bool)
-        known[traces.search_table("docnos").filter(pl.col("docnos").is_null())["row"].to_numpy()] = False
+        known = traces.unranked_counts == 0
         table = _by_step(traces, logged_run(traces, k))
         table = table.filter(known[table["row"].to_numpy()])
         return cls(traces, table, known, f"the logged top {k or traces.logged_depth}")
