@@ -17,7 +17,7 @@ from asq_datasets.agents.trace import Trace
 from asq_datasets.collection.catalogue import CollectionLike, open_collection
 from asq_datasets.errors import AsqError
 from asq_datasets.files import records
-from asq_datasets.files.cache import StrPath, new_folder
+from asq_datasets.files.cache import StrPath, new_output
 from asq_datasets.files.tables import read_json, read_json_lines, read_lines
 from asq_datasets.sources.asq_writer import write_subset
 from asq_datasets.sources.journal import open_run
@@ -51,7 +51,7 @@ def import_traces(
     protocol = None if agent is None else protocol_of(agent)
     reader = Reader(Known(opened), protocol if isinstance(protocol, TagProtocol) else None, field, tool)
     folder = Path(out).expanduser()
-    with new_folder(folder) as scratch:
+    with new_output(folder) as scratch:
         for file, line, record in tqdm(_records(Path(path).expanduser()), unit="trace", delay=1):
             reader.add(record, file, line)
         reader.check(Path(path))

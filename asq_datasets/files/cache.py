@@ -65,6 +65,13 @@ def new_folder(folder: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+@contextmanager
+def new_output(folder: Path) -> Iterator[Path]:
+    """`new_folder` at a place that the user names. A second writer waits, finds the first's folder and is refused."""
+    with FileLock(home() / "locks" / f"output-{digest(folder.resolve())}.lock"), new_folder(folder) as scratch:
+        yield scratch
+
+
 def cached(kind: str, key: object, build: Callable[[Path], None], cache_dir: StrPath | None = None) -> Path:
     """The folder that `build` fills for `key`. Of several processes that ask at once, one builds and the rest wait."""
     folder = home(cache_dir) / kind / digest(key)

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock
 
 from asq_datasets.errors import AsqError, unknown
-from asq_datasets.files.cache import StrPath, digest, home, new_folder
+from asq_datasets.files.cache import StrPath, new_output
 from asq_datasets.reports.benchmarks import Written, write_beir, write_trec
 from asq_datasets.reports.training import write_training
 from asq_datasets.traces.traces import Traces
@@ -32,9 +31,7 @@ def export(traces: Traces, out: StrPath, *, to: str = "trec", **options: Any) ->
     offered = inspect.getfullargspec(WRITERS[to]).kwonlyargs
     if stray := [name for name in options if name not in offered]:
         raise unknown(f"option of a {to} export", stray[0], offered)
-    out = Path(out).expanduser()
-    # Two exports to one place would share a scratch folder. This way the second finds the first's, and is refused.
-    with FileLock(home() / "locks" / f"export-{digest(out.resolve())}.lock"), new_folder(out) as folder:
+    with new_output(Path(out).expanduser()) as folder:
         rows, notes = WRITERS[to](traces, folder, **options)
     table = pd.Series(rows, name="rows").rename_axis("file").to_frame()
     table.attrs["notes"] = notes

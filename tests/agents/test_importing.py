@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import builders
 import pytest
@@ -266,3 +267,13 @@ def test_what_would_be_misread_is_refused_and_leaves_nothing(imported, tmp_path,
 def test_a_folder_with_files_is_never_overwritten(imported, fruit):
     with pytest.raises(asq.AsqError, match="already exists"):
         imported({"id": 1, "output": ANSWERED}, out=fruit)
+
+
+def test_of_two_imports_to_one_folder_one_arrives_whole(tmp_path):
+    for name in "ab":
+        records = (json.dumps({"id": f"{name}{n}", "output": ANSWERED}) for n in range(300))
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(records))
+    with ThreadPoolExecutor(2) as pool:
+        imports = [pool.submit(asq.import_traces, tmp_path / f"{name}.jsonl", out=tmp_path / "out") for name in "ab"]
+    (done,) = (one.result() for one in imports if "not empty" not in str(one.exception()))
+    assert len(done) == 300 and list(asq.load(tmp_path / "out")) == list(done)
