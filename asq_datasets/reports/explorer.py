@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from asq_datasets.hub.disclosure import public_info
 from asq_datasets.replaying.report import LOGGED, Report
 from asq_datasets.traces.traces import Traces
 
@@ -24,7 +25,7 @@ def explorer(traces: Traces, report: Report | None, seed: int) -> dict[str, Any]
     drawn = [random.choice(np.flatnonzero(k), min(PER_KIND, k.sum()), replace=False).tolist() for k in kinds.values()]
     # In turns, so that the size limit takes equally from every kind.
     chosen = [row for row in dict.fromkeys(chain.from_iterable(zip_longest(*drawn))) if row is not None]
-    withheld = bool(traces.collection and traces.collection.licensed)
+    withheld = public_info(traces)["licensed"]
     rankings = _rankings(report, rows[chosen]) if report else {}
     documents: dict[str, list[str]] = {}
     shown, size = [], 0

@@ -54,6 +54,12 @@ def test_a_licensed_corpus_is_not_quoted(subset, tmp_path):
     assert "the evidence" not in text.split('<script id="data"')[1]
 
 
+def test_thoughts_on_clueweb_pages_are_withheld_without_a_collection(tmp_path):
+    row = trace("q", ("born", ["clueweb22-en0011-49-01114"]))
+    row["frames"][0]["thoughts"] = ["a private thought"]
+    assert "a private thought" not in asq.write_report(traces(row), out=tmp_path / "report.html").read_text()
+
+
 def test_recall_by_step_keeps_the_traces_that_ended():
     subset = traces(
         trace("short", ("q", ["a"]), qrels={"a": 1}), trace("long", ("q", ["x"]), ("r", ["a"]), qrels={"a": 1, "b": 1})
